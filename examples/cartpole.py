@@ -54,9 +54,8 @@ DRAW = rb.Program(
         rb.In("seed", rb.u64, 1),
         rb.Scalar("first_lane", rb.u64),
     ],
-    over="n",
+    where="used",
     body="""
-        if (!used[i]) return;
         rlx_f32x4 random = rlx_uniform4(seed[0], first_lane + i, ++episodes[i]);
         for (int k = 0; k < 4; k++) fresh[k * n + i] = 0.1f * random.v[k] - 0.05f;
     """,

@@ -67,8 +67,40 @@ def _users_code(program: Program, types: Types) -> str:
     )
 
 
-def _call(program: Program) -> str:
-    return f"rlx_body({', '.join(['i', *(param.name for param in program.params), *program.dims])});"
+def _names(program: Program) -> list[str]:
+    return [*(param.name for param in program.params), *program.dims]
+
+
+def _call(program: Program, index: str) -> str:
+    return f"rlx_body({', '.join([index, *_names(program)])});"
+
+
+def _mask_type(program: Program) -> str:
+    dtype = next(str(param.dtype) for param in program.params if param.name == program.where)
+    return "u8" if dtype == "bool" else dtype
+
+
+def _cpu_loop(program: Program, types: Types) -> str:
+    """The function `rlx_loop`. Compilers trust `restrict` only on parameters."""
+    formals = _formals(program, types)
+    start = f"static void rlx_loop({', '.join(['const int64_t rlx_begin', 'const int64_t rlx_end', *formals])})"
+    independent = "#if !defined(__clang__)\n#pragma GCC ivdep\n#endif"  # the body's promise about its indices
+    if program.where is None:
+        return f"{start} {{\n{independent}\n    for (int64_t i = rlx_begin; i < rlx_end; i++) {_call(program, 'i')}\n}}"
+    # Inlined, the loop over the list would lose its pragma in gcc 12.
+    return f"""__attribute__((noinline))
+static void rlx_listed(const int64_t *RLX_RESTRICT rlx_list, const int64_t rlx_count, {", ".join(formals)}) {{
+{independent}
+    for (int64_t rlx_k = 0; rlx_k < rlx_count; rlx_k++) {_call(program, "rlx_list[rlx_k]")}
+}}
+
+{start} {{
+    int64_t rlx_list[RLX_LIST_ROOM];
+    for (int64_t rlx_next = rlx_begin; rlx_next < rlx_end;) {{
+        const int rlx_count = rlx_select(rlx_list, (const void *){program.where}, &rlx_next, rlx_end);
+        if (rlx_count) rlx_listed(rlx_list, rlx_count, {", ".join(_names(program))});
+    }}
+}}"""
 
 
 def body_for_cpu(program: Program) -> str:
@@ -78,15 +110,10 @@ def body_for_cpu(program: Program) -> str:
         f"*(const {types.spell(param.dtype)} *)rlx_args[{k}]" if isinstance(param, Scalar) else f"rlx_args[{k}]"
         for k, param in enumerate(program.params)
     ] + [f"rlx_dims[{k}]" for k in range(len(program.dims))]
-    # Compilers trust `restrict` only on parameters. The pragma adds the body's promise: indices are independent.
+    select = "" if program.where is None else f'#include "where.h"\nRLX_DEFINE_SELECT({_mask_type(program)})\n'
     return f"""#include "prelude.h"
-{_users_code(program, types)}
-static void rlx_loop({", ".join(["const int64_t rlx_begin", "const int64_t rlx_end", *_formals(program, types)])}) {{
-#if !defined(__clang__)
-#pragma GCC ivdep
-#endif
-    for (int64_t i = rlx_begin; i < rlx_end; i++) {_call(program)}
-}}
+{select}{_users_code(program, types)}
+{_cpu_loop(program, types)}
 
 __attribute__((visibility("default")))
 int {symbol(program)}(void *const *rlx_args, const int64_t *rlx_dims, int64_t rlx_begin, int64_t rlx_end) {{
@@ -99,12 +126,14 @@ int {symbol(program)}(void *const *rlx_args, const int64_t *rlx_dims, int64_t rl
 def body_for_cuda(program: Program) -> str:
     """A kernel that is right for any grid. The namespace keeps users' names apart from CUDA's own."""
     types = Types(program.name, program.params)
+    test = "" if program.where is None else f"if (((const {_mask_type(program)} *){program.where})[i] != 0) "
     return f"""#include "prelude.h"
 namespace rlx_program {{
 {_users_code(program, types)}
 extern "C" __global__ void __launch_bounds__(256) {symbol(program)}({", ".join(_formals(program, types))}) {{
     const int64_t rlx_step = (int64_t)gridDim.x * blockDim.x;
-    for (int64_t i = (int64_t)blockIdx.x * blockDim.x + threadIdx.x; i < {program.over}; i += rlx_step) {_call(program)}
+    for (int64_t i = (int64_t)blockIdx.x * blockDim.x + threadIdx.x; i < {program.over}; i += rlx_step)
+        {test}{_call(program, "i")}
 }}
 }}
 """

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rlxbuf.kernel._params import Dim
 
 MAX_PARAMS = 256
+_MASK_TYPES = ("bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64")
 
 
 class Program(Frozen):
@@ -25,18 +26,22 @@ class Program(Frozen):
     may call. ``native`` is a ready CPU function and ``cuda`` a CudaSource; each takes the body's place on its device.
     ``over`` may be left out when every written buffer has rank 1 and the same dimension.
 
+    ``where`` names a mask among the parameters. The body then runs only for the indices whose entry is nonzero, at
+    the cost of one scan of the mask plus those indices. ``over`` is the mask's length.
+
     A Program never changes. It can be pickled unless it has a ``native`` function.
     """
 
     __module__ = "rlxbuf"
     __slots__ = (
         "__weakref__", "_address", "_kernels", "_launch", "_signature", "body", "cuda", "dims", "header", "name",
-        "native", "over", "params",
+        "native", "over", "params", "where",
     )  # fmt: skip
     name: str
     params: tuple[Param, ...]
     dims: tuple[str, ...]
     over: Dim | None
+    where: str | None
     body: str | None
     header: str
     native: object
@@ -54,6 +59,7 @@ class Program(Frozen):
         body: str | None = None,
         header: str = "",
         over: Dim | None = None,
+        where: str | None = None,
         native: object = None,
         cuda: CudaSource | None = None,
     ) -> None:
@@ -63,6 +69,9 @@ class Program(Frozen):
             raise TypeError(f"program {name!r} has code of the wrong kind. Fix: pass str, and cuda=rb.CudaSource(...).")
         dims = tuple(dict.fromkeys(size for param in declared for size in param.shape if isinstance(size, str)))
         _check_distinct(name, [param.name for param in declared] + list(dims))
+        if where is not None:
+            has_only_body = body is not None and native is None and cuda is None
+            where, over = _check_where(name, declared, dims, where, over, has_only_body)
         needs_range = body is not None or native is not None or (cuda is not None and cuda.grid is None)
         extent = _find_over(name, declared, dims, over, needs_range)
         address = 0
@@ -82,7 +91,8 @@ class Program(Frozen):
             Types(name, declared)  # refuses records that C cannot name
         self._set(
             name=name, params=declared, dims=dims, over=extent, body=body, header=header, native=native, cuda=cuda,
-            _address=address, _kernels={}, _launch=launch, _signature=Signature(name, declared, dims, extent),
+            where=where, _address=address, _kernels={}, _launch=launch,
+            _signature=Signature(name, declared, dims, extent),
         )  # fmt: skip
 
     def compile(self, device: str | Device = "cpu") -> Kernel:
@@ -133,7 +143,7 @@ class Program(Frozen):
                 f"program {self.name!r} cannot be pickled: its native function's address is this process's alone. "
                 "Fix: make the Program in each process, or give it a body instead."
             )
-        return {name: getattr(self, name) for name in ("name", "params", "body", "header", "over", "cuda")}
+        return {name: getattr(self, name) for name in ("name", "params", "body", "header", "over", "where", "cuda")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Program.__init__(self, **state)
@@ -165,6 +175,33 @@ def _check_distinct(program: str, names: list[str]) -> None:
                 f"program {program!r} uses the name {name!r} twice", fix="give each parameter and dimension its own"
             )
         seen.add(name)
+
+
+def _check_where(
+    name: str, params: tuple[Param, ...], dims: tuple[str, ...], where: str, over: Dim | None, has_only_body: bool
+) -> tuple[str, Dim]:
+    """The mask's name and length."""
+    if not isinstance(where, str):
+        raise TypeError(f"where must be a str, got {type(where).__name__}. Fix: pass the name of the mask parameter.")
+    what = f"program {name!r} has where={where[:80]!r}"
+    if not has_only_body:
+        raise ProgramError(
+            f"{what}, which applies to a body alone", fix="give only body=, or drop where= and test the mask yourself"
+        )
+    mask = next((param for param in params if param.name == where), None)
+    if mask is None or not isinstance(mask, In | InOut):
+        raise ProgramError(f"{what}, which is no In or InOut parameter", fix="declare the mask with rb.In, and name it")
+    if str(mask.dtype) not in _MASK_TYPES or mask.dtype.fields:
+        raise ProgramError(f"{what}, a mask of {mask.dtype}", fix=f"declare it as one of {', '.join(_MASK_TYPES)}")
+    if len(mask.shape) != 1:
+        raise ProgramError(f"{what}, a mask of rank {len(mask.shape)}", fix="declare it with one dimension")
+    extent = _find_over(name, params, dims, over, needed=False)
+    if extent is not None and extent != mask.shape[0]:
+        raise ProgramError(
+            f"{what}, a mask of length {mask.shape[0]!r}, but runs over {extent!r}",
+            fix="give the mask one entry for each index, or pass its length as over=",
+        )
+    return mask.name, mask.shape[0]
 
 
 def _find_over(

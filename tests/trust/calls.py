@@ -77,7 +77,11 @@ def valid_calls(device):
         "InOut": (rb.InOut, ["a", rb.f32, 3, (0, 4)], {}),
         "Scalar": (rb.Scalar, ["a", POINT], {}),
         "CudaSource": (rb.CudaSource, [""], {"block": (8, 8), "grid": 1, "shared_bytes": 0}),
-        "Program": (rb.Program, ["p", PARAMS], {"body": "", "header": "", "over": "n", "native": None, "cuda": None}),
+        "Program": (
+            rb.Program,
+            ["p", PARAMS],
+            {"body": "", "header": "", "over": "n", "where": None, "native": None, "cuda": None},
+        ),
         "Program.compile": (ADD.compile, [device], {}),
         "Program.output_layouts": (ADD.output_layouts, [], {"n": 3}),
         "Program.c_header": (ADD.c_header, [], {}),
