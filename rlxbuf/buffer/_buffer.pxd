@@ -1,6 +1,6 @@
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from rlxbuf._csrc cimport rlx_mode, rlx_pattern
 from rlxbuf.dtypes._dtype cimport DType
@@ -18,6 +18,7 @@ cdef class Buffer:
     cdef char *data
     cdef int64_t count, span  # values and bytes
     cdef int64_t *dims
+    cdef uint64_t serial  # no other buffer has had it, or will
     cdef int rank
     cdef bint frozen  # read-only
     cdef bint owns  # `data` is a block of the host allocator, freed with this object

@@ -5,7 +5,7 @@ from cpython.mem cimport PyMem_Malloc
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.object cimport PyObject, PyTypeObject, destructor
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from rlxbuf._csrc cimport (
     RLX_MAX_RANK,
@@ -107,6 +107,7 @@ cdef str describe(Buffer buffer):
 # Dead host buffers, kept whole: reviving one costs a third of building one. They own nothing, and have inline dims.
 cdef PyObject *spare_objects[RLX_SPARE_OBJECTS + 1]
 cdef int spare_count = 0
+cdef uint64_t last_serial = 0
 cdef void (*destroy_host_buffer)(PyObject *) noexcept
 
 
@@ -145,7 +146,7 @@ cdef Buffer build_object(Device device, int rank):
 
 cdef inline Buffer new_object(Device device, const int64_t *dims, int rank, DType dtype):
     # The shape is known not to overflow.
-    global spare_count
+    global spare_count, last_serial
     cdef Buffer buffer
     cdef int64_t count = 1
     cdef int axis
@@ -160,7 +161,8 @@ cdef inline Buffer new_object(Device device, const int64_t *dims, int rank, DTyp
     for axis in range(rank):
         buffer.dims[axis] = dims[axis]
         count *= dims[axis]
-    buffer.rank, buffer.count = rank, count
+    last_serial += 1
+    buffer.rank, buffer.count, buffer.serial = rank, count, last_serial
     buffer.span = count * dtype.size if dtype.size else (count >> 1) + (count & 1)
     return buffer
 

@@ -6,7 +6,6 @@ from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport qsort
-from libc.string cimport memcmp, memcpy
 
 from rlxbuf._csrc cimport (
     RLX_FROM_ROW,
@@ -33,7 +32,7 @@ from rlxbuf.buffer._buffer cimport (
 from rlxbuf.dtypes._dtype cimport NUMBER, RECORD, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar
 from rlxbuf.runtime._queue cimport Operand
-from rlxbuf.runtime._schedule cimport submit
+from rlxbuf.runtime._schedule cimport open_captures, submit
 
 from rlxbuf.dtypes._records import whole
 from rlxbuf.errors import DeviceError, DTypeError, Error, LayoutError, ShapeError
@@ -41,7 +40,7 @@ from rlxbuf.errors import DeviceError, DTypeError, Error, LayoutError, ShapeErro
 cdef enum:
     STACK_STATES = 16
     MAX_STATES = 1 << 16
-    REMEMBERED_REGIONS = 48
+    FEW_REGIONS = 48
 
 cdef enum Role:
     STATE, SAVE, RESET_TO, MASK
@@ -61,6 +60,9 @@ ctypedef struct Plan:
     Region *regions
     int operand_count, region_count
     int entry  # the position in the list that is being checked, or -1 without a list
+
+
+include "repeat.pxi"
 
 
 cdef str name_of(Role role, int entry):
@@ -224,31 +226,14 @@ cdef inline bint is_written_over(const Region *regions, int count, const Region 
     return False
 
 
-# A hot loop passes the same states at every step, so the last few regions found to be apart are remembered.
-cdef Region known_apart[REMEMBERED_REGIONS]
-cdef int known_apart_count = 0
-
-
-cdef inline int check_states_apart(Region *regions, int count) except -1:
-    global known_apart_count
-    if count < 2 or (count == known_apart_count and memcmp(regions, known_apart, count * sizeof(Region)) == 0):
-        return 0
-    if count > REMEMBERED_REGIONS:
-        return check_overlap(regions, count)
-    known_apart_count = 0
-    memcpy(known_apart, regions, count * sizeof(Region))
-    if may_overlap(regions, count):
-        return check_overlap(regions, count)
-    known_apart_count = count
-    return 0
-
-
 cdef bint may_overlap(const Region *regions, int count) noexcept:
     # For a few regions, trying every pair beats sorting.
-    cdef int k
+    cdef int k, other
     for k in range(count):
-        if is_written_over(regions, k, &regions[k]) or is_written_over(regions + k + 1, count - k - 1, &regions[k]):
-            return True
+        if regions[k].role <= SAVE:
+            for other in range(count):
+                if regions[other].start < regions[k].end and regions[k].start < regions[other].end and other != k:
+                    return True
     return False
 
 
@@ -309,24 +294,27 @@ cdef inline PyObject *entry_of(tuple entries, int k, for_all) noexcept:
     return <PyObject *>for_all if entries is None else PyTuple_GET_ITEM(entries, k)
 
 
-cdef int run(Plan *plan, state, tuple states, reset_to, mask, axis, save, stream) except -1:
+cdef inline void set_mask(rlx_lanes *reset, Buffer mask) noexcept:
+    reset.lanes, reset.mask_is_state = mask.count, False
+    reset.mask.data, reset.mask.bits = mask.data, mask.element.width
+    reset.mask.significant = rlx_type_mask(mask.element.code) >> rlx_type_is_float(mask.element.code)
+
+
+cdef int run(Plan *plan, state, tuple states, reset_to, Buffer selector, axis, save, stream, const Key *key) except -1:
     cdef list kept = []
     cdef tuple values = None, axes = None, saves = None
     cdef int k
     plan.op.kind = RLX_OP_RESET_LANES
     plan.op.reset.states = plan.states
-    plan.op.reset.count = plan.op.reset.lane_bytes = plan.op.reset.mask_is_state = 0
+    plan.op.reset.count = plan.op.reset.lane_bytes = 0
     plan.operand_count, plan.region_count, plan.entry = 0, 0, -1
-    cdef Buffer selector = <Buffer>mask if is_buffer(mask) else wrapped(plan, mask, MASK, stream, kept)
     plan.device = <PyObject *>selector.home
     admit(plan, selector, MASK)
     if selector.element.kind != NUMBER:
         raise DTypeError(f"reset_lanes: mask is {describe(selector)}", fix="use a bool, integer or float mask")
     if selector.rank != 1:
         raise ShapeError(f"reset_lanes: mask must have rank 1, got {describe(selector)}", fix="use mask.reshape(-1)")
-    plan.op.reset.lanes = selector.count
-    plan.op.reset.mask.data, plan.op.reset.mask.bits = selector.data, selector.element.width
-    plan.op.reset.mask.significant = rlx_type_mask(selector.element.code) >> rlx_type_is_float(selector.element.code)
+    set_mask(&plan.op.reset, selector)
     if states is not None:
         values = None if is_one_record(reset_to, states) else per_state(reset_to, "reset_to", states)
         axes, saves = per_state(axis, "axis", states), per_state(save, "save", states)
@@ -344,21 +332,18 @@ cdef int run(Plan *plan, state, tuple states, reset_to, mask, axis, save, stream
             plan, <Buffer>target, <object>entry_of(values, k, reset_to), <object>entry_of(axes, k, axis),
             <object>entry_of(saves, k, save), stream, kept,
         )
-    check_states_apart(plan.regions, plan.region_count)
+    if plan.region_count > FEW_REGIONS or may_overlap(plan.regions, plan.region_count):
+        check_overlap(plan.regions, plan.region_count)
     if selector.span and not plan.op.reset.mask_is_state:
         add_region(plan, selector, MASK)
         if is_written_over(plan.regions, plan.region_count - 1, &plan.regions[plan.region_count - 1]):
             check_overlap(plan.regions, plan.region_count)
+    if key != NULL and is_key_of(key, state, reset_to, axis, save):
+        remember(key, plan)
     return submit(&plan.op, selector.home, stream, plan.operands, plan.operand_count, None)
 
 
-def reset_lanes(state, reset_to, mask, *, axis=0, save=None, stream=None):
-    """Overwrites, in place, each lane of ``state`` along ``axis`` whose entry in ``mask`` is nonzero.
-
-    ``reset_to`` is a scalar, one lane, or a buffer shaped like ``state``. ``save``, shaped like ``state``, first
-    receives the selected lanes' old values. ``state`` may be a list; the others are then lists too, or one scalar
-    and one axis for all. The cost is one scan of the mask plus the lanes selected.
-    """
+cdef int check_and_run(state, reset_to, Buffer mask, axis, save, stream, const Key *key) except -1:
     cdef Plan plan
     cdef rlx_lane_state few_states[STACK_STATES]
     cdef Operand few_operands[3 * STACK_STATES + 1]
@@ -367,8 +352,7 @@ def reset_lanes(state, reset_to, mask, *, axis=0, save=None, stream=None):
     cdef Py_ssize_t count = 1 if states is None else len(states)
     if count <= STACK_STATES:
         plan.states, plan.operands, plan.regions = few_states, few_operands, few_regions
-        run(&plan, state, states, reset_to, mask, axis, save, stream)
-        return
+        return run(&plan, state, states, reset_to, mask, axis, save, stream, key)
     if count > MAX_STATES:
         raise ShapeError(f"reset_lanes: {count} states were given", fix=f"pass at most {<int>MAX_STATES} in one call")
     plan.states = <rlx_lane_state *>PyMem_Malloc(
@@ -379,6 +363,20 @@ def reset_lanes(state, reset_to, mask, *, axis=0, save=None, stream=None):
     plan.operands = <Operand *>(plan.states + count)
     plan.regions = <Region *>(plan.operands + 3 * count + 1)
     try:
-        run(&plan, state, states, reset_to, mask, axis, save, stream)
+        return run(&plan, state, states, reset_to, mask, axis, save, stream, NULL)
     finally:
         PyMem_Free(plan.states)
+
+
+def reset_lanes(state, reset_to, mask, *, axis=0, save=None, stream=None):
+    """Overwrites, in place, each lane of ``state`` along ``axis`` whose entry in ``mask`` is nonzero.
+
+    ``reset_to`` is a scalar, one lane, or a buffer shaped like ``state``. ``save``, shaped like ``state``, first
+    receives the selected lanes' old values. ``state`` may be a list; the others are then lists too, or one scalar
+    and one axis for all. The cost is one scan of the mask plus the lanes selected.
+    """
+    cdef Key key
+    cdef Buffer selector = as_buffer(mask, "reset_lanes: mask", stream)
+    cdef bint has_key = stream is None and not open_captures and make_key(&key, state, reset_to, axis, save)
+    if not (has_key and run_repeat(&key, selector)):
+        check_and_run(state, reset_to, selector, axis, save, stream, &key if has_key else NULL)
