@@ -9,6 +9,9 @@
 /* Work this long repays letting other Python threads run, and twice this repays waking a worker. */
 #define RLX_LONG_NS 100000.0f
 
+/* Up to here, reading the clock at every call would show. */
+#define RLX_SHORT_NS 5000.0f
+
 typedef struct {
     _Atomic float ns_per_unit; /* 0 until measured */
     _Atomic unsigned calls;
@@ -24,7 +27,7 @@ static inline float rlx_pace_predict(const rlx_pace *pace, int64_t units) {
 static inline int rlx_pace_due(rlx_pace *pace, float predicted_ns) {
     unsigned calls = atomic_load_explicit(&pace->calls, memory_order_relaxed);
     atomic_store_explicit(&pace->calls, calls + 1, memory_order_relaxed);
-    return calls % 64 == 0 || predicted_ns > 5000.0f;
+    return calls % 64 == 0 || predicted_ns > RLX_SHORT_NS;
 }
 
 static inline void rlx_pace_record(rlx_pace *pace, int64_t ns, float units) {

@@ -34,23 +34,40 @@ int rlx_schedule_is_long(const rlx_schedule *schedule, int64_t times) {
     return schedule->has_native || predicted == 0 || predicted >= RLX_LONG_NS;
 }
 
-static inline void run_steps(const rlx_schedule *schedule, int64_t until, rlx_replayed *done) {
-    for (; done->steps < until; done->steps++)
-        for (done->op = 0; done->op < schedule->count; done->op++)
-            if ((done->status = rlx_op_run_in_default_fp(schedule->ops[done->op]))) return;
+/* No kernel in a short step is worth timing or sharing out. The step itself is timed, and so cannot grow unseen. */
+static inline int64_t run_in_short_step(const rlx_op *op) {
+    if (op->kind != RLX_OP_KERNEL) return rlx_op_run_in_default_fp(op);
+    const rlx_call_op *call = &op->call;
+    return call->code->fn(call->args, call->dims, 0, call->over);
 }
 
-static void run_steps_timed(rlx_schedule *schedule, int64_t times, rlx_replayed *done) {
+static inline __attribute__((always_inline)) void run_steps(const rlx_schedule *schedule, int64_t until, int is_short,
+                                                            rlx_replayed *done) {
+    rlx_op *const *first = schedule->ops, *const *end = first + schedule->count;
+    for (; done->steps < until; done->steps++) {
+        for (rlx_op *const *op = first; op < end; op++) {
+            int64_t status = is_short ? run_in_short_step(*op) : rlx_op_run_in_default_fp(*op);
+            if (status) {
+                done->status = status, done->op = op - first;
+                return;
+            }
+        }
+    }
+}
+
+static __attribute__((noinline)) rlx_replayed run_steps_timed(rlx_schedule *schedule, int64_t times) {
+    rlx_replayed done = {0, 0, 0};
     int64_t start = rlx_now_ns(), now = start;
-    while (done->steps < times && !done->status && now - start < SLICE_NS) {
+    while (done.steps < times && !done.status && now - start < SLICE_NS) {
         float step_ns = rlx_pace_predict(&schedule->pace, 1);
         int64_t between_clocks = step_ns ? 1 + (int64_t)(CLOCK_INTERVAL_NS / (step_ns + 1)) : 1;
-        int64_t steps = rlx_smaller(between_clocks, times - done->steps), before = now;
-        run_steps(schedule, done->steps + steps, done);
+        int64_t steps = rlx_smaller(between_clocks, times - done.steps), before = now;
+        run_steps(schedule, done.steps + steps, step_ns != 0 && step_ns <= RLX_SHORT_NS, &done);
         now = rlx_now_ns();
         /* A failure cut the steps short. Counting them would put many slow ones between two looks at the clock. */
-        if (!done->status) rlx_pace_record(&schedule->pace, now - before, (float)steps);
+        if (!done.status) rlx_pace_record(&schedule->pace, now - before, (float)steps);
     }
+    return done;
 }
 
 rlx_replayed rlx_schedule_replay(rlx_schedule *schedule, int64_t times) {
@@ -58,8 +75,8 @@ rlx_replayed rlx_schedule_replay(rlx_schedule *schedule, int64_t times) {
     rlx_replayed done = {0, 0, 0};
     rlx_fp_state saved = rlx_fp_enter();
     float predicted = rlx_pace_predict(&schedule->pace, times);
-    if (rlx_pace_due(&schedule->pace, predicted) || predicted == 0) run_steps_timed(schedule, times, &done);
-    else run_steps(schedule, times, &done);
+    if (rlx_pace_due(&schedule->pace, predicted) || predicted == 0) done = run_steps_timed(schedule, times);
+    else run_steps(schedule, times, 1, &done);
     rlx_fp_leave(saved);
     return done;
 }

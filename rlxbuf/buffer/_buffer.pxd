@@ -41,6 +41,17 @@ cdef class DeviceBuffer(Buffer):
     pass
 
 
+# What a check needs to know of an argument, without a Buffer made for it. `dims` is good until Python code runs.
+ctypedef struct Glance:
+    char *data
+    int64_t span
+    const int64_t *dims
+    PyObject *dtype
+    int rank
+    bint frozen
+    int64_t own_dims[INLINE_RANK]
+
+
 # Reads a shape into `dims` (RLX_MAX_RANK entries) and returns its rank. With `infer`, one size may be -1.
 cdef int parse_shape(object shape, int64_t *dims, bint infer) except -1
 cdef int64_t shape_bytes(const int64_t *dims, int rank, DType dtype) except -1
@@ -57,6 +68,9 @@ cdef Buffer new_view(Buffer source, char *data, const int64_t *dims, int rank, D
 # What `rb.wrap` does, with errors that begin with `what`. With `gather`, data that cannot be shared is copied.
 cdef Buffer import_foreign(object obj, str what, object stream, bint gather)
 cdef Buffer wrap_argument(object obj, str what, object stream)
+
+# Describes a plain NumPy array or PyTorch tensor in host memory that `wrap_argument` would take. False for any other.
+cdef bint glance(object obj, Glance *seen) except -1
 
 # The contiguous host bytes of `data`, of any type and alignment, as a flat u8 buffer that borrows them.
 cdef Buffer raw_bytes(object data, str what)
@@ -84,6 +98,11 @@ cdef inline bint is_buffer(object obj) noexcept:
 cdef inline Buffer as_buffer(object obj, str what, object stream):
     # An argument that takes a buffer: ours, or outside a capture whatever `rb.wrap` takes.
     return <Buffer>obj if is_buffer(obj) else wrap_argument(obj, what, stream)
+
+
+cdef inline void glance_at_buffer(Buffer buffer, Glance *seen) noexcept:
+    seen.data, seen.span, seen.dims, seen.rank = buffer.data, buffer.span, buffer.dims, buffer.rank
+    seen.dtype, seen.frozen = <PyObject *>buffer.element, buffer.frozen
 
 
 cdef inline void set_operand(Operand *operand, Buffer buffer) noexcept:

@@ -29,6 +29,7 @@ include "borrow.pxi"
 include "ndarray.pxi"
 include "pep3118.pxi"
 include "dlpack.pxi"
+include "torch.pxi"
 include "capi.pxi"
 
 

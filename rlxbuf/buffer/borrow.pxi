@@ -189,10 +189,21 @@ cdef object declined(obj, error, bint gather):
     return BufferError(f"{type(obj).__name__} will not share its memory ({error}). Fix: {advice}.")
 
 
+cdef inline bint glance(object obj, Glance *seen) except -1:
+    if open_captures:
+        return False
+    if (<PyObject *>obj).ob_type == ndarray_type:
+        return glance_at_ndarray(<rlx_ndarray *><PyObject *>obj, seen)
+    return glance_at_tensor(obj, seen)
+
+
 cdef Buffer wrap_argument(object obj, str what, object stream):
-    if not open_captures and is_plain_ndarray(<PyObject *>obj):
-        return from_plain_ndarray(obj)
-    return import_argument(obj, what, stream)
+    cdef Glance seen
+    if not glance(obj, &seen):
+        return import_argument(obj, what, stream)
+    cdef Buffer buffer = new_object(CPU, seen.dims, seen.rank, <DType>seen.dtype)
+    buffer.data, buffer.frozen, buffer.base = seen.data, seen.frozen, obj
+    return buffer
 
 
 cdef Buffer import_argument(obj, str what, stream):

@@ -15,7 +15,7 @@ from rlxbuf.runtime._memory cimport acquire_in_capture
 from rlxbuf.runtime._queue cimport is_recorded
 from rlxbuf.runtime._stream cimport Stream, as_stream, order_after, raw_stream, same_stream
 
-from rlxbuf.errors import DeviceError, DTypeError, LayoutError
+from rlxbuf.errors import DeviceError, DTypeError
 
 
 cdef extern from "Python.h" nogil:
@@ -50,7 +50,26 @@ cdef inline int dlpack_code(DType dtype) noexcept:
     return DLPACK_CODES[<int>dtype.code] if dtype.kind == NUMBER else dl.kDLComplex if dtype.kind == COMPLEX else -1
 
 
-cdef dict DLPACK_TYPES = {(<DType>kind).width + 256 * dlpack_code(kind): kind for kind in BUILT_IN.values()}
+cdef enum:
+    TYPE_CODES = 32
+    TYPE_WIDTHS = 129
+
+cdef PyObject *dlpack_types[TYPE_CODES][TYPE_WIDTHS]  # built-in types are never freed
+
+
+cdef int list_dlpack_types() except -1:
+    cdef DType dtype
+    for dtype in BUILT_IN.values():
+        dlpack_types[dlpack_code(dtype)][dtype.width] = <PyObject *>dtype
+    return 0
+
+
+list_dlpack_types()
+
+
+cdef inline PyObject *dlpack_type(const dl.DLTensor *tensor) noexcept:
+    # The type of one lane, or NULL.
+    return dlpack_types[tensor.code][tensor.bits] if tensor.code < TYPE_CODES and tensor.bits < TYPE_WIDTHS else NULL
 
 
 cdef void drop_export(void *managed, void *buffer) noexcept nogil:
@@ -233,7 +252,7 @@ cdef inline Device device_of(int64_t device_type, int64_t device_id):
 
 
 cdef Buffer from_tensor(const dl.DLTensor *tensor, uint64_t flags, owner, Stream ready_on, bint gather):
-    cdef DType dtype = DLPACK_TYPES.get(tensor.bits + 256 * tensor.code)
+    cdef DType dtype = None if dlpack_type(tensor) == NULL else <DType>dlpack_type(tensor)
     cdef bint paired = tensor.bits == 4 and tensor.lanes == 2
     cdef bint padded = tensor.bits < 8 and flags & dl.FLAG_SUBBYTE_PADDED
     if dtype is None or padded or not (paired or tensor.lanes == 1):
@@ -361,47 +380,6 @@ cdef Buffer from_exchange_table(obj, stream, bint gather):
         table.current_work_stream(managed.tensor.device_type, managed.tensor.device_id, &handle)
         ready_on = ready_after(stream, device, <uintptr_t>handle)
     return from_versioned(obj, owner, ready_on, gather)
-
-
-cdef inline bint is_torch_tensor(obj) noexcept:
-    return class_attribute((<PyObject *>obj).ob_type, "resolve_neg") != NULL
-
-
-cdef Buffer torch_argument(obj, bint gather):
-    # A CPU tensor for the length of one call needs no managed export. None for any other.
-    cdef dl.DLPackExchangeAPI *table = exchange_table(obj)
-    cdef dl.DLTensor tensor
-    if table == NULL or table.tensor_from_object == NULL:
-        return None
-    try:
-        table.tensor_from_object(<PyObject *>obj, &tensor)
-    except (BufferError, RuntimeError, TypeError, ValueError):
-        return None
-    return from_tensor(&tensor, 0, obj, None, gather) if tensor.device_type == dl.kDLCPU else None
-
-
-cdef Buffer from_torch(obj, stream, bint gather, bint lasting):
-    # torch's table ignores autograd and the lazy flags, and its __dlpack__ ignores negation.
-    cdef PyObject *receiver = <PyObject *>obj
-    cdef PyObject *dispatch = class_attribute(receiver.ob_type, "__torch_dispatch__")
-    if dispatch != NULL and not is_built_in(dispatch):  # such as a fake tensor, which exports a made-up address
-        raise declined(obj, "its class overrides __torch_dispatch__", True)
-    if gather:
-        obj = obj.detach().resolve_conj().resolve_neg()
-    elif obj.requires_grad:
-        raise BufferError("the tensor requires grad. Fix: pass tensor.detach(), or copy with rb.array.")
-    elif call_method("is_neg", &receiver, 1, NULL):
-        raise LayoutError("the tensor's memory lacks its pending negation", fix="copy it with rb.array")
-    elif lasting:  # an export holds the tensor, whose storage `tensor.data = ...` would free; an alias keeps that
-        obj = obj.detach()
-    cdef Buffer buffer = None if lasting else torch_argument(obj, gather)
-    if buffer is None:
-        buffer = from_exchange_table(obj, stream, gather)
-    if buffer is None:
-        buffer = from_dlpack_protocol(obj, stream, gather)
-    if buffer.element.kind == COMPLEX and obj.is_conj():
-        raise LayoutError("the tensor's memory lacks its pending conjugation", fix="copy it with rb.array")
-    return buffer
 
 
 def from_dlpack(obj, *, stream=None):

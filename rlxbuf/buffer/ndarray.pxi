@@ -127,23 +127,21 @@ cdef inline Buffer from_ndarray(obj, bint gather):
     return borrow(&memory, dtype, obj, None, gather)
 
 
-cdef inline bint is_plain_ndarray(PyObject *obj) noexcept:
-    # Whether the array passes every check of `borrow`, seen at a glance: NumPy keeps its contiguity as a flag.
-    cdef rlx_ndarray *array = <rlx_ndarray *>obj
-    if obj.ob_type != ndarray_type or not array.flags & NPY_ARRAY_C_CONTIGUOUS:
-        return False
+cdef inline bint glance_at_ndarray(rlx_ndarray *array, Glance *seen) noexcept:
+    # NumPy keeps its contiguity as a flag, and has checked that the size fits.
     cdef size_t slot = <uintptr_t>array.descr % KNOWN_SLOTS
-    if known_descrs[slot] != array.descr or array.nd > INLINE_RANK:
+    cdef int axis
+    if known_descrs[slot] != array.descr or not array.flags & NPY_ARRAY_C_CONTIGUOUS or array.nd > INLINE_RANK:
         return False
-    return (<DType>known_types[slot]).size != 0 and not <uintptr_t>array.data & ((<DType>known_types[slot]).align - 1)
-
-
-cdef inline Buffer from_plain_ndarray(obj):
-    cdef rlx_ndarray *array = <rlx_ndarray *><PyObject *>obj
-    cdef size_t slot = <uintptr_t>array.descr % KNOWN_SLOTS
-    cdef Buffer buffer = new_object(CPU, array.dimensions, array.nd, <DType>known_types[slot])
-    buffer.data, buffer.frozen, buffer.base = array.data, not array.flags & NPY_ARRAY_WRITEABLE, obj
-    return buffer
+    cdef PyObject *dtype = known_types[slot]
+    cdef int64_t span = (<DType>dtype).size
+    if span == 0 or <uintptr_t>array.data & ((<DType>dtype).align - 1):
+        return False
+    for axis in range(array.nd):
+        span *= array.dimensions[axis]
+    seen.data, seen.span, seen.dims, seen.rank, seen.dtype = array.data, span, array.dimensions, array.nd, dtype
+    seen.frozen = not array.flags & NPY_ARRAY_WRITEABLE
+    return True
 
 
 cdef Buffer from_numpy_scalar(obj, bint gather):

@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport INT32_MAX, int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
@@ -16,7 +16,17 @@ from rlxbuf._csrc cimport (
     rlx_overlap,
 )
 from rlxbuf._pytypes cimport METH_FASTCALL, METH_KEYWORDS, PyMethodDef, add_method, seal
-from rlxbuf.buffer._buffer cimport Buffer, is_buffer, refuse_readonly, set_operand, shape_tuple, wrap_argument
+from rlxbuf.buffer._buffer cimport (
+    Buffer,
+    Glance,
+    as_buffer,
+    glance,
+    glance_at_buffer,
+    is_buffer,
+    refuse_readonly,
+    shape_tuple,
+    wrap_argument,
+)
 from rlxbuf.dtypes._dtype cimport DType
 from rlxbuf.dtypes._scalars cimport store_scalar
 from rlxbuf.kernel._signature cimport (
@@ -24,7 +34,7 @@ from rlxbuf.kernel._signature cimport (
     SCALAR,
     Declared,
     Signature,
-    bind_buffer,
+    bind_argument,
     forget_dims,
     refuse_argument,
 )
@@ -154,7 +164,7 @@ cdef object arrange(Signature signature, PyObject **given, Py_ssize_t positional
     memset(values, 0, signature.count * sizeof(PyObject *))
     for k in range(min(positional, signature.count)):
         values[k] = given[k]
-    for k, name in enumerate(names or ()):
+    for k, name in enumerate(names):
         if name == "stream":
             stream = <object>given[positional + k]
             continue
@@ -174,8 +184,9 @@ cdef object arrange(Signature signature, PyObject **given, Py_ssize_t positional
     return stream
 
 
-cdef int refuse_buffer(Kernel kernel, int binding, Buffer buffer, const int64_t *dims) except -1:
+cdef int refuse_buffer(Kernel kernel, int binding, given, stream, const int64_t *dims) except -1:
     cdef str what = kernel.signature.labels[binding]
+    cdef Buffer buffer = as_buffer(given, what, stream)
     if buffer.home is not kernel.home:
         raise DeviceError(
             f"{what} is on {buffer.home}, but the kernel is on {kernel.home}",
@@ -201,59 +212,67 @@ ctypedef struct Extent:
     bint written
 
 
-cdef object run(Kernel kernel, PyObject **given, Py_ssize_t positional, PyObject *names):
-    cdef Signature signature = kernel.signature
-    cdef PyObject *arranged[RLX_MAX_PARAMS]
+cdef inline int call(Kernel kernel, Signature signature, PyObject **given, stream) except -1:
+    # Arguments are held as plain pointers: counting references to them would cost as much as the checks.
     cdef void *args[RLX_MAX_PARAMS]
     cdef int64_t dims[RLX_MAX_DIMS]
     cdef uint64_t values[RLX_MAX_PARAM_BYTES >> 3]
     cdef Operand operands[RLX_MAX_PARAMS]
     cdef Extent extents[RLX_MAX_PARAMS]
-    cdef const Declared *declared
+    cdef const Declared *declared = signature.declared
+    cdef PyObject *item
+    cdef Glance seen
     cdef rlx_op op
-    cdef Buffer buffer
-    cdef Buffer first = None, second = None, third = None  # wrapped arguments: a list costs as much as wrapping one
-    cdef list more = None
+    cdef list wrapped = None
     cdef int k, earlier, buffers = 0
-    cdef bint written
-    stream = None
-    if positional == signature.count and names != NULL and PyTuple_GET_SIZE(<object>names) == 1 and (
-        <object>PyTuple_GET_ITEM(<object>names, 0) is "stream"
-    ):
-        stream = <object>given[positional]
-    elif positional != signature.count or names != NULL:
-        stream = arrange(signature, given, positional, <tuple>names if names != NULL else None, arranged)
-        given = arranged
+    cdef int64_t nbytes = 0
+    cdef bint written, is_here
     forget_dims(signature, dims)
-    op.call.nbytes = 0
     for k in range(signature.count):
-        declared = &signature.declared[k]
-        if declared.role == SCALAR:
+        item = given[k]
+        if declared[k].role == SCALAR:
             args[k] = <char *>values + signature.value_offset[k]
-            store_scalar(<DType>declared.dtype, <object>given[k], <char *>args[k], label(signature, k), -1)
+            store_scalar(<DType>declared[k].dtype, <object>item, <char *>args[k], label(signature, k), -1)
             continue
-        if is_buffer(<object>given[k]):
-            buffer = <Buffer>given[k]
+        if not is_buffer(<object>item) and kernel.home is CPU and glance(<object>item, &seen):
+            operands[buffers], is_here = Operand(item, <PyObject *>None), True
         else:
-            buffer = wrap_argument(<object>given[k], label(signature, k), stream)
-            if third is not None:
-                more = [more, third]
-            first, second, third = buffer, first, second
-        written = declared.role != IN
-        if buffer.home is not kernel.home or not bind_buffer(declared, buffer, dims) or (written and buffer.frozen):
-            refuse_buffer(kernel, k, buffer, dims)
+            if not is_buffer(<object>item):
+                wrapped = [wrap_argument(<object>item, label(signature, k), stream), wrapped]
+                item = <PyObject *>wrapped[0]
+            glance_at_buffer(<Buffer>item, &seen)
+            operands[buffers] = Operand(item, <PyObject *>(<Buffer>item).allocation)
+            is_here = (<Buffer>item).home is kernel.home
+        written = declared[k].role != IN
+        if not is_here or not bind_argument(&declared[k], &seen, dims) or (written and seen.frozen):
+            refuse_buffer(kernel, k, <object>item, stream, dims)
         for earlier in range(buffers):
             if (written or extents[earlier].written) and rlx_overlap(
-                buffer.data, buffer.span, extents[earlier].data, extents[earlier].span
+                seen.data, seen.span, extents[earlier].data, extents[earlier].span
             ):
                 refuse_overlap(signature, extents[earlier].binding, k)
-        extents[buffers] = Extent(buffer.data, buffer.span, k, written)
-        set_operand(&operands[buffers], buffer)
+        extents[buffers] = Extent(seen.data, seen.span, k, written)
         buffers += 1
-        args[k] = buffer.data
-        op.call.nbytes += buffer.span
-    op.call.args, op.call.dims, op.call.values = args, dims, <char *>values
-    launch(kernel, &op, stream, operands, buffers)
+        args[k] = seen.data
+        nbytes += seen.span
+    op.call.args, op.call.dims, op.call.values, op.call.nbytes = args, dims, <char *>values, nbytes
+    return launch(kernel, &op, stream, operands, buffers)
+
+
+cdef int call_by_name(Kernel kernel, PyObject **given, Py_ssize_t positional, tuple names) except -1:
+    cdef PyObject *arranged[RLX_MAX_PARAMS]
+    if positional == kernel.signature.count and len(names) == 1 and names[0] is "stream":
+        return call(kernel, kernel.signature, given, <object>given[positional])
+    stream = arrange(kernel.signature, given, positional, names, arranged)
+    return call(kernel, kernel.signature, arranged, stream)
+
+
+cdef object run(Kernel kernel, PyObject **given, Py_ssize_t positional, PyObject *names):
+    cdef PyObject *signature = <PyObject *>kernel.signature
+    if names == NULL and positional == kernel.signature.count:
+        call(kernel, <Signature>signature, given, None)
+    else:
+        call_by_name(kernel, given, positional, () if names == NULL else <tuple>names)
 
 
 cdef inline str label(Signature signature, int binding):

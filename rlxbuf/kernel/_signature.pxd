@@ -3,7 +3,8 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from rlxbuf._csrc cimport rlx_output_layout
-from rlxbuf.buffer._buffer cimport Buffer
+from rlxbuf.buffer._buffer cimport Buffer, Glance, glance_at_buffer
+from rlxbuf.dtypes._dtype cimport DType
 
 
 cdef enum Role:
@@ -54,18 +55,24 @@ cdef inline void forget_dims(Signature signature, int64_t *dims) noexcept:
         dims[k] = -1
 
 
-cdef inline bint bind_buffer(const Declared *declared, Buffer buffer, int64_t *dims) noexcept:
-    # Whether the buffer has the declared dtype and shape. It sets the dimensions that are not yet known.
+cdef inline bint bind_argument(const Declared *declared, const Glance *seen, int64_t *dims) noexcept:
+    # Whether the argument has the declared dtype and shape. It sets the dimensions that are not yet known.
     cdef int axis
     cdef int64_t size
-    if <PyObject *>buffer.element.key != declared.key or buffer.rank != declared.rank:
+    if <PyObject *>(<DType>seen.dtype).key != declared.key or seen.rank != declared.rank:
         return False
     for axis in range(declared.rank):
         size = declared.shape[axis]
         if size < 0:
             if dims[~size] < 0:
-                dims[~size] = buffer.dims[axis]
+                dims[~size] = seen.dims[axis]
             size = dims[~size]
-        if size != buffer.dims[axis]:
+        if size != seen.dims[axis]:
             return False
     return True
+
+
+cdef inline bint bind_buffer(const Declared *declared, Buffer buffer, int64_t *dims) noexcept:
+    cdef Glance seen
+    glance_at_buffer(buffer, &seen)
+    return bind_argument(declared, &seen, dims)

@@ -1,3 +1,4 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from rlxbuf._csrc cimport RLX_OP_IS_LONG, RLX_OP_KERNEL, rlx_op
@@ -28,7 +29,8 @@ cdef inline int64_t run_on_cpu(rlx_op *op, Operand *operands, int count, code) e
     cdef int64_t outcome
     cdef int k
     for k in range(count):
-        wait_for_host(<Allocation>operands[k].allocation)
+        if operands[k].allocation != <PyObject *>None:  # tested here, where it costs no reference
+            wait_for_host(<Allocation>operands[k].allocation)
     outcome = native.op_run_if_short(op)
     if outcome == RLX_OP_IS_LONG:
         with nogil:

@@ -1,0 +1,71 @@
+# PyTorch tensors. Their DLPack table ignores autograd and the lazy flags, and their __dlpack__ ignores negation.
+
+from cpython.object cimport PyObject
+from libc.stdint cimport uintptr_t
+
+from rlxbuf._csrc cimport rlx_shape_bytes
+from rlxbuf.buffer cimport _dlpack_abi as dl
+from rlxbuf.dtypes._dtype cimport COMPLEX, NUMBER
+
+from rlxbuf.errors import LayoutError
+
+
+cdef inline bint is_torch_tensor(obj) noexcept:
+    return class_attribute((<PyObject *>obj).ob_type, "resolve_neg") != NULL
+
+
+cdef inline bint overrides_dispatch(obj) noexcept:
+    # As a fake tensor does, which exports a made-up address.
+    cdef PyObject *dispatch = class_attribute((<PyObject *>obj).ob_type, "__torch_dispatch__")
+    return dispatch != NULL and not is_built_in(dispatch)
+
+
+cdef inline bint is_negated(obj) except -1:
+    cdef PyObject *receiver = <PyObject *>obj
+    return call_method("is_neg", &receiver, 1, NULL)
+
+
+cdef bint glance_at_tensor(obj, Glance *seen) except -1:
+    # A CPU tensor that is used for the length of one call needs no managed export.
+    cdef dl.DLPackExchangeAPI *table = exchange_table(obj)
+    cdef dl.DLTensor tensor
+    cdef int axis
+    if table == NULL or table.tensor_from_object == NULL or not is_torch_tensor(obj) or overrides_dispatch(obj):
+        return False
+    try:
+        table.tensor_from_object(<PyObject *>obj, &tensor)
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return False
+    seen.dtype = dlpack_type(&tensor)
+    if tensor.device_type != dl.kDLCPU or tensor.data == NULL or tensor.lanes != 1 or tensor.ndim > INLINE_RANK:
+        return False
+    if seen.dtype == NULL or (<DType>seen.dtype).kind != NUMBER or not (<DType>seen.dtype).size:
+        return False
+    seen.data, seen.rank, seen.frozen = <char *>tensor.data + tensor.byte_offset, tensor.ndim, False
+    seen.span = rlx_shape_bytes(tensor.shape, tensor.ndim, tensor.bits)
+    cdef Foreign memory = Foreign(seen.data, tensor.ndim, tensor.shape, tensor.strides, 1, False)
+    if seen.span < 0 or not is_contiguous(&memory) or <uintptr_t>seen.data & ((<DType>seen.dtype).align - 1):
+        return False
+    for axis in range(tensor.ndim):  # torch's own may move once it has let go of the GIL, as is_neg does
+        seen.own_dims[axis] = tensor.shape[axis]
+    seen.dims = seen.own_dims
+    return not obj.requires_grad and not is_negated(obj)
+
+
+cdef Buffer from_torch(obj, stream, bint gather, bint lasting):
+    if overrides_dispatch(obj):
+        raise declined(obj, "its class overrides __torch_dispatch__", True)
+    if gather:
+        obj = obj.detach().resolve_conj().resolve_neg()
+    elif obj.requires_grad:
+        raise BufferError("the tensor requires grad. Fix: pass tensor.detach(), or copy with rb.array.")
+    elif is_negated(obj):
+        raise LayoutError("the tensor's memory lacks its pending negation", fix="copy it with rb.array")
+    elif lasting:  # an export holds the tensor, whose storage `tensor.data = ...` would free; an alias keeps that
+        obj = obj.detach()
+    cdef Buffer buffer = from_exchange_table(obj, stream, gather)
+    if buffer is None:
+        buffer = from_dlpack_protocol(obj, stream, gather)
+    if buffer.element.kind == COMPLEX and obj.is_conj():
+        raise LayoutError("the tensor's memory lacks its pending conjugation", fix="copy it with rb.array")
+    return buffer
