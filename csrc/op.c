@@ -50,13 +50,15 @@ static __attribute__((noinline)) void run_body_timed(const rlx_call_op *call, fl
     rlx_parallel_for(rlx_divide_up(call->over, job.task_indices), body_task, &job);
 }
 
+static inline void run_body(const rlx_call_op *call, float predicted) {
+    if (call->over == 0) return;
+    if (rlx_pace_due(&call->code->pace, predicted)) run_body_timed(call, predicted);
+    else call->code->fn(call->args, call->dims, 0, call->over);
+}
+
 static inline int run_call(const rlx_call_op *call) {
-    rlx_kernel *code = call->code;
-    if (code->native) return code->fn(call->args, call->dims, 0, call->over);
-    if (call->over == 0) return 0;
-    float predicted = rlx_pace_predict(&code->pace, units_of(call));
-    if (rlx_pace_due(&code->pace, predicted)) run_body_timed(call, predicted);
-    else code->fn(call->args, call->dims, 0, call->over);
+    if (call->code->native) return call->code->fn(call->args, call->dims, 0, call->over);
+    run_body(call, rlx_pace_predict(&call->code->pace, units_of(call)));
     return 0;
 }
 
@@ -90,19 +92,24 @@ int64_t rlx_op_run(const rlx_op *op) {
     return status;
 }
 
-static inline int is_long(const rlx_op *op) {
-    switch (op->kind) {
-    case RLX_OP_FILL: return op->fill.bytes >= RLX_PARALLEL_BYTES;
-    case RLX_OP_COPY: return op->copy.bytes >= RLX_PARALLEL_BYTES / 2;
-    case RLX_OP_CAST: return op->cast.count >= LONG_CAST_VALUES;
-    case RLX_OP_RESET_LANES: return rlx_lanes_work(&op->reset) >= RLX_PARALLEL_BYTES;
-    case RLX_OP_KERNEL: break;
-    }
-    float predicted = rlx_pace_predict(&op->call.code->pace, units_of(&op->call));
-    return predicted == 0 || predicted >= RLX_LONG_NS; /* a native kernel is never timed */
+static inline int64_t run_call_if_short(const rlx_call_op *call) {
+    float predicted = rlx_pace_predict(&call->code->pace, units_of(call));
+    if (predicted == 0 || predicted >= RLX_LONG_NS) return RLX_OP_IS_LONG; /* a native kernel is never timed */
+    rlx_fp_state saved = rlx_fp_enter();
+    run_body(call, predicted);
+    rlx_fp_leave(saved);
+    return 0;
 }
 
-int64_t rlx_op_run_if_short(const rlx_op *op) { return is_long(op) ? RLX_OP_IS_LONG : rlx_op_run(op); }
+int64_t rlx_op_run_if_short(const rlx_op *op) {
+    int is_long = 0;
+    if (op->kind == RLX_OP_KERNEL) return run_call_if_short(&op->call);
+    if (op->kind == RLX_OP_FILL) is_long = op->fill.bytes >= RLX_PARALLEL_BYTES;
+    if (op->kind == RLX_OP_COPY) is_long = op->copy.bytes >= RLX_PARALLEL_BYTES / 2;
+    if (op->kind == RLX_OP_CAST) is_long = op->cast.count >= LONG_CAST_VALUES;
+    if (op->kind == RLX_OP_RESET_LANES) is_long = rlx_lanes_work(&op->reset) >= RLX_PARALLEL_BYTES;
+    return is_long ? RLX_OP_IS_LONG : rlx_op_run_in_default_fp(op);
+}
 
 /* Cloning runs twice over the op: without `memory` to measure it, then to copy it. */
 typedef struct {

@@ -79,10 +79,11 @@ cdef extern from "op.h" nogil:
         rlx_pattern value
     ctypedef struct rlx_lanes:
         rlx_mask mask
-        int64_t lanes, lane_bytes
+        int64_t lanes
         bint mask_is_state
         int count
         const rlx_lane_state *states
+    void rlx_lanes_plan(rlx_lanes *reset)
 
     ctypedef int (*rlx_kernel_fn)(void **args, const int64_t *dims, int64_t begin, int64_t end) noexcept
     ctypedef struct rlx_kernel:

@@ -1,6 +1,6 @@
 # Access to Python's objects and types that Cython has no syntax for.
 
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t
 
 
@@ -53,6 +53,9 @@ cdef extern from *:
         int ml_flags
         const char *ml_doc
     enum: METH_FASTCALL, METH_KEYWORDS
+
+    # Borrowed, or NULL. It runs no code, and sets no error.
+    PyObject *class_attribute "_PyType_Lookup"(PyTypeObject *cls, object name)
 
     void set_constructor "rlx_set_constructor"(object cls, void *construct)
     int add_method "rlx_add_method"(object cls, PyMethodDef *method) except -1

@@ -46,8 +46,8 @@ static void race_reset(int64_t lanes, int64_t width, int percent) {
     for (int k = 0; k < FIELDS; k++)
         states[k] = (rlx_lane_state){
             .data = data + k * stride, .source = fresh + k * stride, .outer = 1, .run = run, .from = RLX_FROM_STATE};
-    rlx_lanes reset = {
-        .mask = {masks, 8, 0xFF}, .lanes = lanes, .lane_bytes = FIELDS * run, .count = FIELDS, .states = states};
+    rlx_lanes reset = {.mask = {masks, 8, 0xFF}, .lanes = lanes, .count = FIELDS, .states = states};
+    rlx_lanes_plan(&reset);
     lane_work plain = {reset, masks, 0}, ours = plain;
 
     run_row_copies(&plain, 1);

@@ -27,8 +27,10 @@ THRESHOLDS: list[tuple[str, Callable[[int], Contender], int]] = [
     ("fill: `RLX_STREAM_BYTES`", workloads.fill, 9 * MI),
     ("kernel: a ragged end", workloads.tanh, 257),
     ("reset: a ragged mask word", lambda lanes: workloads.reset((lanes, 8), 0.1), 65),
-    ("reset: `CHUNK`", lambda lanes: workloads.reset((lanes, 8), 0.1), 16 * KI + 1),
-    ("reset: `INLINE_ROW`", lambda width: workloads.reset((256, width), 0.1), 257),
+    ("reset: `RLX_CHUNK_LANES`", lambda lanes: workloads.reset((lanes, 8), 0.1), 16 * KI + 1),
+    ("reset: `RLX_INLINE_ROW`", lambda width: workloads.reset((256, width), 0.1), 257),
+    ("reset: `UNLISTED_LANES`", lambda lanes: workloads.reset((lanes, 8), 0.02), 257),
+    ("reset: `CACHED_BYTES`", lambda lanes: workloads.reset((lanes, 64), 0.1), 2 * KI + 1),
     ("reset: the mask is sampled", lambda lanes: workloads.reset((lanes, 8), 0.01), 128 * KI),
     ("reset: `RLX_PARALLEL_BYTES`", lambda lanes: workloads.reset((lanes, 64), 1), 16 * KI),
 ]

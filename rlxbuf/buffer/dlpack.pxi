@@ -2,12 +2,13 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Malloc
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_SetName
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport strcmp
 
+from rlxbuf._pytypes cimport class_attribute
 from rlxbuf.buffer cimport _dlpack_abi as dl
 from rlxbuf.dtypes._dtype cimport COMPLEX, NUMBER
 from rlxbuf.runtime._device cimport cuda_device, enter, leave
@@ -33,7 +34,6 @@ cdef extern from "Python.h":
     PyObject *make_capsule "PyCapsule_New"(void *pointer, const char *name, void (*end)(PyObject *) noexcept nogil)
     object call_method "PyObject_VectorcallMethod"(object name, PyObject **args, size_t count, PyObject *keywords)
     bint is_built_in "PyCFunction_Check"(PyObject *obj)
-    PyObject *class_attribute "_PyType_Lookup"(PyTypeObject *cls, object name)
 
 # In the order of rlx_type.
 cdef unsigned char[18] DLPACK_CODES = [

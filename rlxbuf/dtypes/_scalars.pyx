@@ -1,9 +1,11 @@
 """Python numbers to and from the bytes of a dtype. Each is rounded once, in integer arithmetic."""
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.complex cimport PyComplex_Check
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
 from cpython.number cimport PyNumber_Index
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -15,8 +17,12 @@ from rlxbuf._csrc cimport (
     RLX_FINITE,
     RLX_FITS,
     RLX_FRACTION,
+    RLX_I32,
+    RLX_I64,
     RLX_INEXACT,
     RLX_OVERFLOW,
+    RLX_U32,
+    RLX_U64,
     RLX_UNCHECKED,
     rlx_decode,
     rlx_encode,
@@ -27,6 +33,7 @@ from rlxbuf._csrc cimport (
     rlx_type_is_float,
     rlx_verdict,
 )
+from rlxbuf._pytypes cimport class_attribute, read_small_int
 from rlxbuf.dtypes._dtype cimport COMPLEX, NUMBER, DType, as_dtype
 
 import sys
@@ -34,9 +41,15 @@ import sys
 from rlxbuf.errors import CastError, DTypeError, ShapeError
 
 cdef object modules = sys.modules
+cdef dict numpy_types = {}  # the DType of each of NumPy's own real scalar classes that has been seen
 
 cdef enum:
     FAR_EXPONENT = 1 << 20  # beyond every type's range
+
+
+cdef inline DType numpy_type(value):
+    # Any other metaclass could run code when the class is hashed.
+    return <DType>numpy_types.get(type(value)) if type(type(value)) is type else None
 
 
 cdef bint is_instance_from(value, str module, str name) except -1:
@@ -46,11 +59,12 @@ cdef bint is_instance_from(value, str module, str name) except -1:
 
 
 cdef bint is_scalar(object value) except -1:
-    return (
-        isinstance(value, (float, int, tuple, complex))
-        or is_instance_from(value, "numpy", "generic")
-        or is_instance_from(value, "numbers", "Number")
-    )
+    if isinstance(value, (float, int, tuple, complex)) or numpy_type(value) is not None:
+        return True
+    if is_instance_from(value, "numpy", "generic"):
+        return True
+    is_array = class_attribute((<PyObject *>value).ob_type, "__dlpack__") != NULL  # asking an abstract class is slow
+    return not is_array and is_instance_from(value, "numbers", "Number")
 
 
 cdef inline rlx_number from_double(double value) noexcept:
@@ -85,10 +99,17 @@ cdef inline int from_int(value, rlx_number *number) except -1:
     return 0
 
 
+cdef bint is_numpys_own(cls) except -1:
+    # A subclass could claim any dtype, and ml_dtypes' classes export no buffer.
+    return getattr(modules["numpy"], cls.__name__, None) is cls
+
+
 cdef bint from_numpy(value, rlx_number *number) except -1:
     cdef double wide
     cdef bytes raw
     native = value.dtype
+    if native.kind in "biuf" and native.itemsize <= 8 and is_numpys_own(type(value)):
+        numpy_types[type(value)] = as_dtype(native)
     if native.kind in "iu":
         from_int(PyNumber_Index(value), number)
     elif native.kind in "cmMOSU" or is_instance_from(value, "numpy", "void"):
@@ -100,13 +121,20 @@ cdef bint from_numpy(value, rlx_number *number) except -1:
             if value != wide and value == value:  # a long double that a double cannot hold
                 numerator, denominator = value.as_integer_ratio()
                 from_ratio(numerator, denominator, number)
-        elif wide == 0 and native.name in ("float32", "bfloat16"):  # flush-to-zero may have eaten a subnormal
+        elif wide == 0 and native.type.__name__ in ("float32", "bfloat16"):  # flush-to-zero may have eaten a subnormal
             raw = value.tobytes()
             number[0] = rlx_decode(as_dtype(native).code, rlx_load_bits(<char *>raw, as_dtype(native).code, 0))
     return True
 
 
 cdef bint from_other(value, rlx_number *number) except -1:
+    cdef Py_buffer view
+    cdef DType dtype = numpy_type(value)
+    if dtype is not None:
+        PyObject_GetBuffer(value, &view, PyBUF_SIMPLE)
+        number[0] = rlx_decode(dtype.code, rlx_load_bits(<char *>view.buf, dtype.code, 0))
+        PyBuffer_Release(&view)
+        return True
     if is_instance_from(value, "numpy", "generic"):
         return from_numpy(value, number)
     if is_instance_from(value, "fractions", "Fraction"):
@@ -156,14 +184,30 @@ cdef int refuse_kind(DType dtype, value, str what, int64_t index) except -1:
 
 
 cdef bint is_fraction(value) except -1:
-    return is_instance_from(value, "fractions", "Fraction") and value.denominator != 1
+    return numpy_type(value) is None and is_instance_from(value, "fractions", "Fraction") and value.denominator != 1
+
+
+cdef inline bint takes_small_int(rlx_type code, int64_t small) noexcept:
+    return code == RLX_I32 or code == RLX_I64 or (small >= 0 and (code == RLX_U32 or code == RLX_U64))
+
+
+cdef inline int store_bits(char *dst, uint64_t bits, int64_t size) noexcept:
+    if size == 4:  # constant sizes need no call
+        memcpy(dst, &bits, 4)
+    elif size == 8:
+        memcpy(dst, &bits, 8)
+    else:
+        memcpy(dst, &bits, size)
+    return 0
 
 
 cdef inline int store_number(DType dtype, value, char *dst, str what, int64_t index) except -1:
     cdef rlx_number number
     cdef rlx_verdict verdict
     cdef uint64_t bits = 0
-    cdef int64_t size = dtype.align
+    cdef int64_t size = dtype.align, small
+    if read_small_int(<PyObject *>value, &small) and takes_small_int(dtype.code, small):
+        return store_bits(dst, small, size)
     if PyFloat_Check(value):
         number = from_double(PyFloat_AS_DOUBLE(value))
     elif PyLong_Check(value):
@@ -179,11 +223,7 @@ cdef inline int store_number(DType dtype, value, char *dst, str what, int64_t in
         verdict = rlx_encode(dtype.code, number, RLX_CHECKED, &bits)
     if verdict != RLX_FITS:
         return refuse_value(value, dtype, verdict, what, index, False)
-    if size == 4:
-        memcpy(dst, &bits, 4)
-    else:
-        memcpy(dst, &bits, size)
-    return 0
+    return store_bits(dst, bits, size)
 
 
 cdef int store_array(DType dtype, tuple shape, value, char *dst, int64_t size, str what, int64_t index) except -1:

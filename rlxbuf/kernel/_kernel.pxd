@@ -1,11 +1,26 @@
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from rlxbuf._csrc cimport RLX_OP_KERNEL, rlx_kernel, rlx_op
 from rlxbuf.kernel._signature cimport Signature
 from rlxbuf.runtime._device cimport CPU, Device
 from rlxbuf.runtime._queue cimport Operand
 from rlxbuf.runtime._schedule cimport submit
+
+
+cdef enum:
+    RECENT_CALLS = 2  # for buffers that swap roles at each step
+    RECENT_PARAMS = 32
+    MISSES_PER_ENTRY = 11  # remembering each call would slow a loop over many sets of buffers by a quarter
+
+
+# A call that has passed its checks. `op.call.code` is NULL while there is none.
+ctypedef struct Recent:
+    rlx_op op
+    uint64_t serials[RECENT_PARAMS]  # 0 for a scalar
+    void *args[RECENT_PARAMS]
+    int64_t dims[RECENT_PARAMS]
+    uint64_t values[RECENT_PARAMS]
 
 
 @cython.final
@@ -16,6 +31,9 @@ cdef class Kernel:
     cdef void *function  # on CUDA
     cdef object cuda_source  # the CudaSource, or None for a body
     cdef object keep  # what keeps the CPU code loaded
+    cdef bint repeats  # whether calls are remembered
+    cdef unsigned misses
+    cdef Recent recent[RECENT_CALLS]
     cdef object __weakref__
 
 

@@ -45,6 +45,7 @@ from rlxbuf.runtime._driver cimport (
     cu,
 )
 from rlxbuf.runtime._queue cimport Operand
+from rlxbuf.runtime._schedule cimport open_captures
 
 from rlxbuf.errors import DeviceError, LayoutError, ProgramError
 from rlxbuf.kernel._params import check_grid
@@ -52,6 +53,8 @@ from rlxbuf.kernel._params import check_grid
 cdef enum:
     BODY_THREADS = 256
     CUDA_ERROR_INVALID_VALUE = 1
+
+include "repeat.pxi"
 
 
 @cython.final
@@ -93,6 +96,7 @@ def cpu_kernel(Signature signature, uintptr_t address, keep, bint is_native):
     """A Kernel that calls the function at ``address``, which ``keep`` keeps loaded."""
     cdef Kernel kernel = new_kernel(signature, CPU)
     kernel.code.fn, kernel.code.native, kernel.keep = <rlx_kernel_fn>address, is_native, keep
+    kernel.repeats = not is_native and fits_recent(signature)  # a native function never runs under the GIL
     return kernel
 
 
@@ -212,7 +216,7 @@ ctypedef struct Extent:
     bint written
 
 
-cdef inline int call(Kernel kernel, Signature signature, PyObject **given, stream) except -1:
+cdef int call(Kernel kernel, Signature signature, PyObject **given, stream) except -1:
     # Arguments are held as plain pointers: counting references to them would cost as much as the checks.
     cdef void *args[RLX_MAX_PARAMS]
     cdef int64_t dims[RLX_MAX_DIMS]
@@ -226,7 +230,7 @@ cdef inline int call(Kernel kernel, Signature signature, PyObject **given, strea
     cdef list wrapped = None
     cdef int k, earlier, buffers = 0
     cdef int64_t nbytes = 0
-    cdef bint written, is_here
+    cdef bint written, is_here, repeats = kernel.repeats
     forget_dims(signature, dims)
     for k in range(signature.count):
         item = given[k]
@@ -243,6 +247,7 @@ cdef inline int call(Kernel kernel, Signature signature, PyObject **given, strea
             glance_at_buffer(<Buffer>item, &seen)
             operands[buffers] = Operand(item, <PyObject *>(<Buffer>item).allocation)
             is_here = (<Buffer>item).home is kernel.home
+        repeats &= is_buffer(<object>given[k]) and operands[buffers].allocation == <PyObject *>None
         written = declared[k].role != IN
         if not is_here or not bind_argument(&declared[k], &seen, dims) or (written and seen.frozen):
             refuse_buffer(kernel, k, <object>item, stream, dims)
@@ -256,7 +261,16 @@ cdef inline int call(Kernel kernel, Signature signature, PyObject **given, strea
         args[k] = seen.data
         nbytes += seen.span
     op.call.args, op.call.dims, op.call.values, op.call.nbytes = args, dims, <char *>values, nbytes
-    return launch(kernel, &op, stream, operands, buffers)
+    launch(kernel, &op, stream, operands, buffers)
+    if repeats:
+        note_miss(kernel, signature, &op, given)
+    return 0
+
+
+cdef inline int call_in_order(Kernel kernel, Signature signature, PyObject **given) except -1:
+    if open_captures or not run_repeat(kernel, signature, given):
+        call(kernel, signature, given, None)
+    return 0
 
 
 cdef int call_by_name(Kernel kernel, PyObject **given, Py_ssize_t positional, tuple names) except -1:
@@ -264,13 +278,15 @@ cdef int call_by_name(Kernel kernel, PyObject **given, Py_ssize_t positional, tu
     if positional == kernel.signature.count and len(names) == 1 and names[0] is "stream":
         return call(kernel, kernel.signature, given, <object>given[positional])
     stream = arrange(kernel.signature, given, positional, names, arranged)
+    if stream is None:
+        return call_in_order(kernel, kernel.signature, arranged)
     return call(kernel, kernel.signature, arranged, stream)
 
 
 cdef object run(Kernel kernel, PyObject **given, Py_ssize_t positional, PyObject *names):
     cdef PyObject *signature = <PyObject *>kernel.signature
     if names == NULL and positional == kernel.signature.count:
-        call(kernel, <Signature>signature, given, None)
+        call_in_order(kernel, <Signature>signature, given)
     else:
         call_by_name(kernel, given, positional, () if names == NULL else <tuple>names)
 

@@ -14,6 +14,7 @@ from rlxbuf._csrc cimport (
     RLX_OP_RESET_LANES,
     rlx_lane_state,
     rlx_lanes,
+    rlx_lanes_plan,
     rlx_op,
     rlx_type_is_float,
     rlx_type_mask,
@@ -71,7 +72,12 @@ cdef str name_of(Role role, int entry):
 
 cdef Buffer wrapped(Plan *plan, obj, Role role, stream, list kept):
     # `kept` holds temporaries until the op has been submitted.
-    cdef Buffer buffer = as_buffer(obj, f"reset_lanes: {name_of(role, plan.entry)}", stream)
+    cdef Buffer buffer
+    try:
+        buffer = as_buffer(obj, "", stream)
+    except (Error, TypeError, BufferError) as error:
+        error.args = (f"reset_lanes: {name_of(role, plan.entry)}{error}",)
+        raise
     kept.append(buffer)
     return buffer
 
@@ -211,7 +217,6 @@ cdef inline int add_state(Plan *plan, Buffer state, reset_to, axis, save, stream
         return refuse_lanes(plan, state, along)
     entry.data, entry.outer = state.data, outer
     entry.run = inner * state.element.size if state.element.size else inner >> 1
-    reset.lane_bytes += outer * entry.run * (1 + (save is not None))
     reset.count += 1
     if state.data == reset.mask.data and outer == 1 and 8 * entry.run == reset.mask.bits:
         reset.mask_is_state = True
@@ -306,7 +311,7 @@ cdef int run(Plan *plan, state, tuple states, reset_to, Buffer selector, axis, s
     cdef int k
     plan.op.kind = RLX_OP_RESET_LANES
     plan.op.reset.states = plan.states
-    plan.op.reset.count = plan.op.reset.lane_bytes = 0
+    plan.op.reset.count = 0
     plan.operand_count, plan.region_count, plan.entry = 0, 0, -1
     plan.device = <PyObject *>selector.home
     admit(plan, selector, MASK)
@@ -338,8 +343,9 @@ cdef int run(Plan *plan, state, tuple states, reset_to, Buffer selector, axis, s
         add_region(plan, selector, MASK)
         if is_written_over(plan.regions, plan.region_count - 1, &plan.regions[plan.region_count - 1]):
             check_overlap(plan.regions, plan.region_count)
-    if key != NULL and is_key_of(key, state, reset_to, axis, save):
-        remember(key, plan)
+    rlx_lanes_plan(&plan.op.reset)
+    if key != NULL:
+        note_miss(key, plan, state, reset_to, axis, save)
     return submit(&plan.op, selector.home, stream, plan.operands, plan.operand_count, None)
 
 

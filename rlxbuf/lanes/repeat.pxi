@@ -15,6 +15,7 @@ from rlxbuf.runtime._native cimport native
 
 cdef enum:
     RECENT_CALLS = 7  # prime, since buffers are made in runs of equal length
+    MISSES_PER_ENTRY = 11  # remembering each call would slow a loop that makes new views by a fifth
     KEY_WORDS = 4 * (2 * STACK_STATES + 1)
 
 cdef enum Tag:  # the low three bits of a word of a key
@@ -28,6 +29,7 @@ ctypedef struct Recent:
     rlx_op op
     uint64_t mask_serial
     int written_count
+    unsigned misses
     Key key
     rlx_lane_state states[STACK_STATES]
     Region written[2 * STACK_STATES]
@@ -50,7 +52,7 @@ cdef inline uint64_t *spell_item(uint64_t *word, PyObject *item) noexcept:
         memcpy(word + 1, &real, sizeof(real))
         return word + 2
     elif type(<object>item) is bool:
-        word[0] = (item == <PyObject *>True) << 3 | IS_BOOL
+        word[0] = (8 if <object>item is True else 0) | IS_BOOL
     else:
         return NULL
     return word + 1
@@ -83,12 +85,6 @@ cdef inline bint same_key(const Key *a, const Key *b) noexcept:
     return a.length == b.length and memcmp(a.words, b.words, a.length * sizeof(uint64_t)) == 0
 
 
-cdef bint is_key_of(const Key *key, state, reset_to, axis, save) noexcept:
-    # The checks allocate, so a finaliser may have changed a list since its key was made.
-    cdef Key now
-    return make_key(&now, state, reset_to, axis, save) and same_key(&now, key)
-
-
 cdef inline Recent *place_of(const Key *key) noexcept:
     return &recent_calls[key.words[0] % RECENT_CALLS]
 
@@ -115,8 +111,15 @@ cdef inline bint run_repeat(const Key *key, Buffer mask) noexcept:
     return native.op_run_if_short(&recent.op) != RLX_OP_IS_LONG
 
 
-cdef void remember(const Key *key, const Plan *plan) noexcept:
+cdef inline void note_miss(const Key *key, const Plan *plan, state, reset_to, axis, save) noexcept:
     cdef Recent *recent = place_of(key)
+    cdef Key now  # the checks allocate, so a finaliser may have changed a list since its key was made
+    if recent.misses % MISSES_PER_ENTRY == 0 and make_key(&now, state, reset_to, axis, save) and same_key(&now, key):
+        remember(recent, key, plan)
+    recent.misses += 1
+
+
+cdef void remember(Recent *recent, const Key *key, const Plan *plan) noexcept:
     cdef int k
     for k in range(plan.operand_count):
         if <object>plan.operands[k].allocation is not None:  # pinned memory may have to be waited for

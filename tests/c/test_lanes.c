@@ -60,8 +60,9 @@ static void check_reset(int64_t outer, int64_t lanes, int64_t values, int64_t si
     rlx_lane_state state = {place(data_area, bytes, high), saves ? place(save_area, bytes, high) : NULL,
                             place(source_area, source_bytes, high), outer, run, .from = from};
     if (from == RLX_FROM_VALUE) rlx_pattern_init(&state.value, state.source, size);
-    rlx_lanes reset = {make_mask(next_random(&seed) % LENGTH(masks), lanes, percent, high), lanes,
-                       outer * run * (1 + saves), .count = 1, .states = &state};
+    rlx_lanes reset = {make_mask(next_random(&seed) % LENGTH(masks), lanes, percent, high), lanes, .count = 1,
+                       .states = &state};
+    rlx_lanes_plan(&reset);
     char *data = place(data_area, span, high), *save = place(save_area, span, high);
     randomize(data, span, &seed);
     memcpy(want_data, data, (size_t)span);
@@ -93,8 +94,14 @@ static void test_widths_and_lane_counts(int repeats) {
             }
 }
 
-/* What goes lane by lane: at most a quarter of the lanes, from whole states, with no save. The two states' rows
- * add up to 1040 bytes. */
+static void reset_by_bytes(char *mask, int64_t lanes, const rlx_lane_state *states, int count) {
+    rlx_lanes reset = {{mask, 8, 0xFF}, lanes, .count = count, .states = states};
+    rlx_lanes_plan(&reset);
+    rlx_reset_lanes(&reset);
+}
+
+/* What goes lane by lane: some of the lanes, from whole states, with no save. The two states' rows add up to
+ * 1040 bytes. */
 static void check_sparse_reset(int64_t lanes, int64_t run, int high) {
     const int64_t runs[] = {run, 1040 - run};
     const fenced areas[] = {data_area, save_area};
@@ -111,7 +118,7 @@ static void check_sparse_reset(int64_t lanes, int64_t run, int high) {
         for (int64_t lane = 0, at = 0; lane < lanes; lane++, at += runs[k])
             memcpy(wants[k] + at, (mask[lane] ? states[k].source : states[k].data) + at, (size_t)runs[k]);
     }
-    rlx_reset_lanes(&(rlx_lanes){{mask, 8, 0xFF}, lanes, 1040, .count = 2, .states = states});
+    reset_by_bytes(mask, lanes, states, 2);
     for (int k = 0; k < 2; k++)
         CHECK(memcmp(states[k].data, wants[k], (size_t)(lanes * runs[k])) == 0, "%ld lanes of %ld bytes, %s",
               (long)lanes, (long)runs[k], rlx_simd_name(rlx_simd_level()));
@@ -119,19 +126,27 @@ static void check_sparse_reset(int64_t lanes, int64_t run, int high) {
 
 static void test_sparse_resets_of_every_width(void) {
     for (int high = 0; high < 2; high++)
-        for (int64_t run = 15; run <= 1025; run++) check_sparse_reset(67, run, high);
-    const int64_t lanes[] = {8192, 8193, 10000};
+        for (int64_t run = 15; run <= 1025; run++) {
+            check_sparse_reset(67, run, high);
+            if (run <= 80 || run >= 1023) check_sparse_reset(600, run, high); /* too large for the cache */
+        }
+    const int64_t lanes[] = {256, 257, 504, 505, 10000};
     for (size_t n = 0; n < LENGTH(lanes); n++) check_sparse_reset(lanes[n], 520, 1);
-    /* The last chunk, which is short, begins past lane 0. */
-    rlx_lane_state state = {data_area.start, NULL, source_area.start, 1, 24, .from = RLX_FROM_STATE};
-    const int64_t last = 16384 + 70;
-    memset(mask_area.start, 0, (size_t)last);
-    mask_area.start[last] = 1;
-    memset(state.data, 0, (size_t)(last + 1) * 24);
-    memset(want_data, 0, (size_t)last * 24);
-    memcpy(want_data + last * 24, state.source + last * 24, 24);
-    rlx_reset_lanes(&(rlx_lanes){{mask_area.start, 8, 0xFF}, last + 1, 24, .count = 1, .states = &state});
-    CHECK(memcmp(state.data, want_data, (size_t)(last + 1) * 24) == 0, "a lane of the second chunk");
+}
+
+/* The last chunk, which is short, begins past lane 0. */
+static void test_a_lane_of_the_second_chunk(void) {
+    for (int64_t last = 16384 + 70; last < 16384 + 700; last += 600)
+        for (int64_t run = 24; run < 100; run += 48) {
+            rlx_lane_state state = {data_area.start, NULL, source_area.start, 1, run, .from = RLX_FROM_STATE};
+            memset(mask_area.start, 0, (size_t)last);
+            mask_area.start[last] = 1;
+            memset(state.data, 0, (size_t)((last + 1) * run));
+            memset(want_data, 0, (size_t)(last * run));
+            memcpy(want_data + last * run, state.source + last * run, (size_t)run);
+            reset_by_bytes(mask_area.start, last + 1, &state, 1);
+            CHECK(memcmp(state.data, want_data, (size_t)((last + 1) * run)) == 0, "rows of %ld bytes", (long)run);
+        }
 }
 
 static void test_threaded_sizes(int quick) {
@@ -180,6 +195,7 @@ int main(int argc, char **argv) {
         test_bitmaps();
         test_widths_and_lane_counts(quick ? 1 : 6);
         test_sparse_resets_of_every_width();
+        test_a_lane_of_the_second_chunk();
         test_threaded_sizes(quick);
         printf(" %s", rlx_simd_name(rlx_simd_level()));
     }

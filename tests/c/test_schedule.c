@@ -64,7 +64,7 @@ static void test_a_schedule_owns_all_that_its_ops_point_to(void) {
     append(&schedule, &(rlx_op){RLX_OP_COPY, .copy = {copied, filled, .bytes = sizeof filled}});
     rlx_lane_state state = {copied, .outer = 1, .run = 3};
     rlx_pattern_init(&state.value, strcpy(record, "xyz"), 3);
-    append(&schedule, &(rlx_op){RLX_OP_RESET_LANES, .reset = {{mask, 8, 0xFF}, LANES, 3, 0, 1, &state}});
+    append(&schedule, &(rlx_op){RLX_OP_RESET_LANES, .reset = {{mask, 8, 0xFF}, LANES, 3, 0, 0, 1, &state}});
     call c;
     for (int k = 1; k <= 20; k++) append(&schedule, make_call(&c, &code, sums, 2, k, 100));
     op = (rlx_op){RLX_OP_CAST, .cast = {(char *)widened, (char *)sums, 2, RLX_F32, RLX_I64, RLX_SATURATE}};
@@ -112,6 +112,28 @@ static void test_an_endless_replay_returns_between_steps(void) {
     }
 }
 
+static _Atomic int calls_of_part;
+
+/* Quick while y[0] is 0. */
+static int wait_if_told(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
+    if (*(const int64_t *)args[0]) usleep(300);
+    calls_of_part += end - begin < dims[0];
+    return 0;
+}
+
+static void test_a_short_step_that_grows_is_shared_out_again(void) {
+    static rlx_kernel code = KERNEL(wait_if_told, 0);
+    int64_t is_slow = 0;
+    rlx_schedule schedule = {0};
+    call c;
+    append(&schedule, make_call(&c, &code, &is_slow, 8, 0, 8));
+    for (int step = 0; step < 200; step++) replay_all(&schedule, 1);
+    is_slow = 1, calls_of_part = 0;
+    for (int step = 0; step < 140; step++) replay_all(&schedule, 1);
+    CHECK(calls_of_part > 0 && rlx_schedule_is_long(&schedule, 1), "it still counts as short");
+    rlx_schedule_truncate(&schedule, 0);
+}
+
 static void test_a_failed_cast_gives_one_more_than_its_index(void) {
     int32_t source[] = {1, 2, 300};
     char target[3];
@@ -144,6 +166,7 @@ int main(int argc, char **argv) {
     test_an_endless_replay_returns_between_steps();
     test_a_failed_cast_gives_one_more_than_its_index();
     rlx_set_num_threads(3);
+    test_a_short_step_that_grows_is_shared_out_again();
     run_ranges(NULL);
     on_threads(CALLERS, run_ranges, NULL);
     printf("ops and schedules pass\n");

@@ -129,6 +129,21 @@ def test_narrow_numpy_scalars_keep_their_values(kind):
     assert [repr(float(value)) for value in rb.array(values, kind).tolist()] == expected
 
 
+@pytest.mark.parametrize("code", "?bhilqBHILQef")
+def test_numpy_scalars_keep_their_values_once_their_class_is_known(code):
+    kind = np.dtype(code)
+    ends = np.finfo(kind) if kind.kind == "f" else np.iinfo(kind if code != "?" else "u1")
+    values = list(np.array([ends.min, ends.max, 0, 1], kind)) * 2
+    assert [stored(value, kind) for value in values] == [value.item() for value in values]
+
+
+def test_a_subclass_of_a_numpy_scalar_is_not_read_as_the_type_that_it_claims():
+    class Claims(np.int8):
+        dtype = np.dtype(np.int64)
+
+    assert [stored(Claims(-3), rb.i64) for _ in range(2)] == [-3, -3]
+
+
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="long double is a double here")
 def test_a_long_double_is_not_rounded_through_a_double():
     two = np.longdouble(2)

@@ -102,6 +102,31 @@ def test_kernel_works_on_tensors_in_place_without_their_python_export(axpy, monk
         axpy.run(y[1:], y[:3], 1.0)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("make", "error"),
+    [
+        (lambda: torch.tensor([1 + 2j, 3j]).conj().imag.as_strided((2,), (1,)), rb.LayoutError),
+        (lambda: torch.ones(4)[::2], rb.LayoutError),
+        (lambda: torch.ones(1).expand(2), rb.LayoutError),
+        (lambda: torch.frombuffer(bytearray(9), dtype=torch.float32, offset=1), rb.LayoutError),
+        (lambda: torch.ones(2, requires_grad=True), BufferError),
+        (lambda: torch.ones(2).to_sparse(), BufferError),
+        (lambda: torch.ones(2, device="meta"), (BufferError, rb.LayoutError)),
+        (lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(2)), BufferError),
+        (lambda: torch.zeros(2, dtype=torch.float8_e4m3fnuz), rb.DTypeError),
+        (lambda: torch.zeros(2, dtype=torch.complex64), rb.DTypeError),
+        (lambda: torch.ones(3), rb.ShapeError),
+        (lambda: torch.ones(2, 1, 1, 1, 1), rb.ShapeError),
+    ],
+)
+def test_kernel_refuses_what_wrap_would_and_names_the_argument(axpy, make, error):
+    y = torch.ones(2)
+    with pytest.raises(error, match="argument 2 'x'"):
+        axpy.run(y, make(), 1.0)
+    assert y.tolist() == [1, 1]
+
+
 def test_tensor_without_a_table_goes_through_its_python_export(axpy):
     class Older(torch.Tensor):
         __dlpack_c_exchange_api__ = None

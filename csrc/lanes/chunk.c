@@ -1,0 +1,246 @@
+/* The selected lanes are listed on the stack, so a reset needs no memory of its own. Rows are then copied by a loop
+ * made for their width, in the order that keeps the most cache misses in flight. */
+#include "lanes/chunk.h"
+
+#include <string.h>
+
+#include "cpu.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+enum {
+    LIST_SLACK = 4,           /* listing writes a few entries ahead */
+    CACHED_BYTES = 512 << 10, /* states this small stay in the second-level cache, with their sources */
+    UNLISTED_LANES = 256,
+    LINE_BYTES = 64,
+    LANES_AHEAD = 2,
+};
+
+typedef uint16_t lane_index;
+typedef char half_line __attribute__((vector_size(32), aligned(1), may_alias));
+typedef char line __attribute__((vector_size(64), aligned(1), may_alias));
+
+typedef struct {
+    const lane_index *lanes;
+    int count;
+    int is_whole; /* the list is 0, 1, ... count - 1 */
+} selection;
+
+/* Lists the set bits. Three are written whether or not they exist, since a branch on a sparse mask mispredicts. */
+INLINE int list_lanes(lane_index *list, const uint64_t *bitmap, int words) {
+    const uint64_t top = (uint64_t)1 << 63;
+    int count = 0;
+    for (int word = 0; word < words; word++) {
+        uint64_t bits = bitmap[word];
+        lane_index *out = list + count;
+        count += __builtin_popcountll(bits);
+        if (bits == UINT64_MAX) {
+            for (int k = 0; k < 64; k++) out[k] = (lane_index)(64 * word + k);
+            continue;
+        }
+        do {
+            for (int k = 0; k < 3; k++, bits &= bits - 1)
+                *out++ = (lane_index)(64 * word + __builtin_ctzll(bits | top));
+        } while (bits);
+    }
+    return count;
+}
+
+/* One row, as `piece`-sized moves of which the last may overlap. `advance` is 0 where `src` is a repeated value:
+ * a row is a whole number of values, so the last move is in phase too. */
+INLINE void move_row(char *dst, const char *src, int64_t run, int piece, int advance) {
+    if (piece == 64) {
+        for (int64_t at = 0; at < run - 64; at += 64) *(line *)(dst + at) = *(const line *)(src + at);
+        *(line *)(dst + run - 64) = *(const line *)(src + run - 64);
+    } else if (piece == 32) {
+        for (int64_t at = 0; at < run - 32; at += 32) *(half_line *)(dst + at) = *(const half_line *)(src + at * advance);
+        *(half_line *)(dst + run - 32) = *(const half_line *)(src + (run - 32) * advance);
+    } else {
+        memcpy(dst, src, (size_t)piece);
+        if (run != piece) memcpy(dst + run - piece, src + (run - piece) * advance, (size_t)piece);
+    }
+}
+
+/* Rows of `run` bytes to copy. `follow` is -1 where the source has a row for each lane, and 0 where it has one. */
+typedef struct {
+    char *dst;
+    const char *src;
+    int64_t run, follow;
+} row_copy;
+
+typedef enum { ONE_COPY, TWO_COPIES, ONE_FILL } move_kind;
+
+INLINE void move_rows_of(row_copy a, row_copy b, move_kind kind, selection chosen, int64_t run, int piece) {
+    for (int k = 0; k < chosen.count; k++) {
+        int64_t at = chosen.lanes[k] * run;
+        move_row(a.dst + at, a.src + (at & a.follow), run, piece, kind != ONE_FILL);
+        if (kind == TWO_COPIES) move_row(b.dst + at, b.src + (at & b.follow), run, piece, 1);
+    }
+}
+
+INLINE void move_rows(row_copy a, row_copy b, move_kind kind, selection chosen) {
+    if (a.run > 32) move_rows_of(a, b, kind, chosen, a.run, 32);
+    else if (a.run == 32) move_rows_of(a, b, kind, chosen, 32, 32);
+    else if (a.run == 16) move_rows_of(a, b, kind, chosen, 16, 16);
+    else if (a.run == 4) move_rows_of(a, b, kind, chosen, 4, 4);
+    else if (a.run == 1) move_rows_of(a, b, kind, chosen, 1, 1);
+    else if (a.run > 16) move_rows_of(a, b, kind, chosen, a.run, 16);
+    else if (a.run >= 8) move_rows_of(a, b, kind, chosen, a.run, 8);
+    else if (a.run > 4) move_rows_of(a, b, kind, chosen, a.run, 4);
+    else move_rows_of(a, b, kind, chosen, a.run, 2);
+}
+
+INLINE void copy_rows(row_copy copy, selection chosen) {
+    if (chosen.is_whole && copy.follow) {
+        rlx_copy(copy.dst, copy.src, chosen.count * copy.run);
+    } else if (copy.run <= RLX_INLINE_ROW) {
+        move_rows(copy, copy, ONE_COPY, chosen);
+    } else {
+        for (int k = 0; k < chosen.count; k++) {
+            int64_t at = chosen.lanes[k] * copy.run;
+            rlx_copy(copy.dst + at, copy.src + (at & copy.follow), copy.run);
+        }
+    }
+}
+
+INLINE void fill_rows(char *dst, const rlx_pattern *value, int64_t run, selection chosen) {
+    if (chosen.is_whole) {
+        rlx_fill(dst, chosen.count * run, value);
+    } else if (run <= RLX_INLINE_ROW && !value->record) {
+        char twice[2 * RLX_PATTERN_BYTES];
+        memcpy(twice, value->repeated, RLX_PATTERN_BYTES);
+        memcpy(twice + RLX_PATTERN_BYTES, value->repeated, RLX_PATTERN_BYTES);
+        row_copy fill = {dst, twice, run, 0};
+        move_rows(fill, fill, ONE_FILL, chosen);
+    } else {
+        for (int k = 0; k < chosen.count; k++) rlx_fill(dst + chosen.lanes[k] * run, run, value);
+    }
+}
+
+/* Holds each copy back until the next is known: narrow rows of one width go a quarter faster two at a time. */
+INLINE void queue_copy(row_copy *held, row_copy next, selection chosen) {
+    if (held->run == next.run && next.run <= LINE_BYTES && !chosen.is_whole) {
+        move_rows(*held, next, TWO_COPIES, chosen);
+        held->run = 0;
+    } else {
+        if (held->run) copy_rows(*held, chosen);
+        *held = next;
+    }
+}
+
+INLINE void finish_copies(row_copy *held, selection chosen) {
+    if (held->run) copy_rows(*held, chosen);
+    held->run = 0;
+}
+
+INLINE void reset_by_state(const rlx_lanes *reset, const rlx_chunk *c, selection chosen) {
+    row_copy held = {0};
+    for (const rlx_lane_state *state = reset->states; state < reset->states + reset->count; state++) {
+        int64_t outer = state->outer * c->first_part / RLX_OUTER_PARTS;
+        int64_t end = state->outer * c->end_part / RLX_OUTER_PARTS;
+        int64_t run = state->run, at = (outer * reset->lanes + c->first) * run;
+        int is_value = state->from == RLX_FROM_VALUE, is_row = state->from != RLX_FROM_STATE;
+        int is_one_record = is_value && state->value.record_bytes == run; /* then it is a row to copy */
+        for (; outer < end; outer++, at += reset->lanes * run) {
+            char *data = state->data + at;
+            if (state->save) queue_copy(&held, (row_copy){state->save + at, data, run, -1}, chosen);
+            if (is_value && !is_one_record) {
+                finish_copies(&held, chosen); /* it may be this state's save */
+                fill_rows(data, &state->value, run, chosen);
+            } else {
+                const char *source =
+                    is_value ? (const char *)state->value.record : state->source + (is_row ? outer * run : at);
+                queue_copy(&held, (row_copy){data, source, run, is_row ? 0 : -1}, chosen);
+            }
+        }
+    }
+    finish_copies(&held, chosen);
+}
+
+INLINE void move_plain_row(const rlx_lane_state *state, int64_t lane, int widest) {
+    int64_t run = state->run, at = lane * run;
+    if (run >= 64) move_row(state->data + at, state->source + at, run, widest, 1);
+    else if (run >= 32) move_row(state->data + at, state->source + at, run, 32, 1);
+    else move_row(state->data + at, state->source + at, run, 16, 1);
+}
+
+INLINE void prefetch_plain_row(const rlx_lane_state *state, int64_t lane) {
+    for (int64_t at = lane * state->run, end = at + state->run; at < end; at += LINE_BYTES) {
+        __builtin_prefetch(state->source + at);
+        __builtin_prefetch(state->data + at, 1);
+    }
+}
+
+/* With no list: for a few lanes that mispredicts less than a loop over the list for each state. */
+INLINE void reset_few_by_lane(const rlx_lanes *reset, const rlx_chunk *c, int widest) {
+    const rlx_lane_state *first = reset->states, *end = first + reset->count;
+    for (int word = 0; word < (c->lanes + 63) / 64; word++) {
+        for (uint64_t bits = c->bitmap[word]; bits; bits &= bits - 1) {
+            int64_t lane = c->first + 64 * word + __builtin_ctzll(bits);
+            for (const rlx_lane_state *state = first; state < end; state++) move_plain_row(state, lane, widest);
+        }
+    }
+}
+
+/* The stores of wide rows wait in order for their cache lines, so those are asked for early. */
+INLINE void reset_wide_by_lane(const rlx_lanes *reset, const rlx_chunk *c, selection chosen, int widest) {
+    const rlx_lane_state *first = reset->states, *end = first + reset->count;
+    for (int k = 0; k < chosen.count; k++) {
+        for (const rlx_lane_state *state = first; state < end; state++) {
+            if (k + LANES_AHEAD < chosen.count) prefetch_plain_row(state, c->first + chosen.lanes[k + LANES_AHEAD]);
+            move_plain_row(state, c->first + chosen.lanes[k], widest);
+        }
+    }
+}
+
+INLINE int can_go_by_lane(const rlx_lanes *reset, const rlx_chunk *c) {
+    return reset->is_plain && c->end_part - c->first_part == RLX_OUTER_PARTS;
+}
+
+INLINE void reset_listed(const rlx_lanes *reset, const rlx_chunk *c, int widest) {
+    lane_index list[RLX_CHUNK_LANES + LIST_SLACK];
+    int count = list_lanes(list, c->bitmap, (c->lanes + 63) / 64);
+    selection chosen = {list, count, count == c->lanes};
+    if (!count) return;
+    int is_wide = reset->lane_bytes > LINE_BYTES * (int64_t)reset->count;
+    int is_cached = reset->lanes * reset->lane_bytes <= CACHED_BYTES;
+    if (can_go_by_lane(reset, c) && is_wide && !is_cached && !chosen.is_whole)
+        reset_wide_by_lane(reset, c, chosen, widest);
+    else reset_by_state(reset, c, chosen);
+}
+
+/* Returns 0, having done nothing, for a chunk that needs a list. */
+INLINE int reset_unlisted(const rlx_lanes *reset, const rlx_chunk *c, int widest) {
+    if (c->lanes > UNLISTED_LANES) return 0;
+    int count = 0;
+    for (int word = 0; word < (c->lanes + 63) / 64; word++) count += __builtin_popcountll(c->bitmap[word]);
+    if (!count) return 1;
+    if (!can_go_by_lane(reset, c) || count > c->lanes / 4) return 0;
+    reset_few_by_lane(reset, c, widest);
+    return 1;
+}
+
+/* Two functions, so that the list's large frame and many registers are set up only when they are needed. */
+#define DEFINE_LEVEL(level, target, widest)                                                                   \
+    target __attribute__((noinline)) static void listed_##level(const rlx_lanes *reset, const rlx_chunk *c) { \
+        reset_listed(reset, c, widest);                                                                       \
+    }                                                                                                         \
+    target __attribute__((noinline)) static void reset_##level(const rlx_lanes *reset, const rlx_chunk *c) {  \
+        if (!reset_unlisted(reset, c, widest)) listed_##level(reset, c);                                      \
+    }
+
+DEFINE_LEVEL(baseline, , 32)
+#if defined(__x86_64__)
+DEFINE_LEVEL(avx2, RLX_TARGET_AVX2, 32)
+DEFINE_LEVEL(avx512, RLX_TARGET_AVX512, 64)
+#endif
+
+void rlx_reset_chunk(const rlx_lanes *reset, const rlx_chunk *chunk) {
+    switch (rlx_simd_level()) {
+#if defined(__x86_64__)
+    case RLX_SIMD_AVX512: reset_avx512(reset, chunk); break;
+    case RLX_SIMD_AVX2: reset_avx2(reset, chunk); break;
+#endif
+    default: reset_baseline(reset, chunk);
+    }
+}
