@@ -54,20 +54,22 @@ def cells(result: Result) -> list[str]:
         fastest = result.peers[0]
         peer = [fastest.name, time_text(fastest.seconds), ratio_text(fastest.ratio)]
     verdict = {True: "yes", False: "**no**", None: ""}[result.met]
-    return [result.row.work, time_text(result.ours.seconds), *peer, f"{target:.2g}" if target else "", verdict]
+    judged = [f"{target:.2g}" if target else "", verdict, ratio_text(result.ceiling) if result.ceiling else ""]
+    return [result.row.work, time_text(result.ours.seconds), *peer, *judged]
 
 
 def table(results: Sequence[Result], peers: Peers, effort: Effort) -> str:
     verdicts = [result.met for result in results if result.met is not None]
     notes = [
         f"Ratio: the peer's time divided by ours, on one thread. Targets met: {sum(verdicts)} of {len(verdicts)}.",
+        "Ceiling: the peer's time divided by that of a part of the work that no implementation can avoid.",
         ", ".join([machine_text(), *(f"{name} {version}" for name, version in peers.versions().items())]) + ".",
     ]
     if peers.missing:
         notes.append("Missing peers: " + "; ".join(f"{name} ({why})" for name, why in peers.missing.items()) + ".")
     if effort == QUICK:
         notes.append(QUICK_WARNING)
-    header = ["Work", "rlxbuf", "Fastest peer", "Its time", "Ratio", "Target", "Met"]
+    header = ["Work", "rlxbuf", "Fastest peer", "Its time", "Ratio", "Target", "Met", "Ceiling"]
     return "\n\n".join([markdown(header, map(cells, results)), *notes]) + "\n"
 
 
@@ -86,6 +88,8 @@ def record(results: Sequence[Result], peers: Peers, effort: Effort) -> dict[str,
                 "met": result.met,
                 "ours": dataclasses.asdict(result.ours),
                 "peers": [dataclasses.asdict(peer) for peer in result.peers],
+                "floor": dataclasses.asdict(result.floor) if result.floor else None,
+                "ceiling": result.ceiling,
             }
             for result in results
         ],

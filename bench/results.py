@@ -30,6 +30,12 @@ class Result:
     row: Row
     ours: Entry
     peers: list[Entry]  # fastest first
+    floor: Entry | None = None
+
+    @property
+    def ceiling(self) -> float | None:
+        """The ratio that we would reach by doing no more than the floor does."""
+        return ratio(self.peers[0].rounds, self.floor.rounds) if self.floor and self.peers else None
 
     @property
     def met(self) -> bool | None:
@@ -39,11 +45,13 @@ class Result:
 
 
 def summarize(row: Row, contenders: Sequence[Contender], times: Sequence[list[float]]) -> Result:
-    ours, *peers = (
+    ours, *others = (
         Entry(contender.name, contender.statement, statistics.median(rounds), ratio(rounds, times[0]), rounds)
         for contender, rounds in zip(contenders, times, strict=True)
     )
-    return Result(row, ours, sorted(peers, key=lambda peer: peer.ratio))
+    floor = next((entry for entry, contender in zip(others, contenders[1:], strict=True) if contender.is_floor), None)
+    peers = [entry for entry in others if entry is not floor]
+    return Result(row, ours, sorted(peers, key=lambda peer: peer.ratio), floor)
 
 
 def measure(row: Row, peers: Peers, effort: Effort) -> Result | None:

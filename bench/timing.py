@@ -45,6 +45,7 @@ class Contender:
     feed: Sequence[Any] = (None,)  # made beforehand; each call sees the next as `item`, and the checked call the first
     setup: str = "pass"  # runs before each batch, untimed
     self_timed: bool = False  # the statement is an expression whose value is its own time in seconds
+    is_floor: bool = False  # no peer: it does only a part of the work, which no implementation can avoid
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ def race(contenders: Sequence[Contender], effort: Effort, *, drop_outclassed: bo
     """
     timers = [checked_timer(contender) for contender in contenders]
     times: list[list[float]] = [[] for _ in timers]
+    peers = [k for k in range(1, len(timers)) if not contenders[k].is_floor]
     running, order, collecting = list(range(len(timers))), random.Random(0), gc.isenabled()
     gc.disable()
     try:
@@ -114,9 +116,9 @@ def race(contenders: Sequence[Contender], effort: Effort, *, drop_outclassed: bo
                 timer(len(contender.feed))  # first use of each item may cost more
             calls = [calls_per_batch(timer, effort.batch_seconds) for timer in timers]
         for done in range(effort.rounds):
-            if drop_outclassed and done == TRIAL_ROUNDS and len(timers) > 1:
-                limit = OUTCLASSED * min(statistics.median(peer) for peer in times[1:])
-                running = [k for k in running if k == 0 or min(times[k]) <= limit]
+            if drop_outclassed and done == TRIAL_ROUNDS and peers:
+                limit = OUTCLASSED * min(statistics.median(times[k]) for k in peers)
+                running = [k for k in running if k not in peers or min(times[k]) <= limit]
             order.shuffle(running)
             for k in running:
                 if effort.batch_seconds and not contenders[k].self_timed:

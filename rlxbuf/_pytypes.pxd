@@ -4,6 +4,9 @@ from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t
 
 
+ctypedef object (*FastCall)(PyObject *receiver, PyObject **args, Py_ssize_t positional, PyObject *names)
+
+
 cdef extern from *:
     """
     static PyObject *rlx_refuse_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
@@ -35,6 +38,14 @@ cdef extern from *:
         return 0;
     }
 
+    static inline void *rlx_add_shortcut(PyObject *function, void *shortcut) {
+        PyMethodDef *method = PyCFunction_Check(function) ? ((PyCFunctionObject *)function)->m_ml
+                                                          : ((PyMethodDescrObject *)function)->d_method;
+        void *general = (void *)method->ml_meth;
+        if (method->ml_flags == (METH_FASTCALL | METH_KEYWORDS)) method->ml_meth = (PyCFunction)shortcut;
+        return general;
+    }
+
     static inline int rlx_read_small_int(PyObject *value, int64_t *result) {
         if (!PyLong_CheckExact(value)) return 0;
     #if PY_VERSION_HEX >= 0x030C0000
@@ -62,6 +73,10 @@ cdef extern from *:
 
     # Makes the base's public methods the class's own. CPython takes its fast call only for a method of the exact type.
     int adopt_methods "rlx_adopt_methods"(object cls) except -1
+
+    # Sends the calls of a `def` to `shortcut`, which passes all but the plainest on to the returned function. Cython
+    # counts a reference to every argument and default, and that is up to a sixth of the time of a short call.
+    FastCall add_shortcut "rlx_add_shortcut"(object function, FastCall shortcut)
 
     # Reads a plain int under 2**30 in magnitude without a call. False for anything else, which takes the slow way.
     bint read_small_int "rlx_read_small_int"(PyObject *value, int64_t *result)

@@ -10,7 +10,7 @@ import rlxbuf as rb
 from bench.data import Array, aligned, floats
 from bench.peers import Peers
 from bench.results import Row
-from bench.rows import adders
+from bench.rows import adders, floors
 from bench.timing import Contender
 
 COUNT, CHAIN = 16, 10
@@ -36,6 +36,7 @@ class Addition:
 def own_arrays(peers: Peers) -> Iterator[Contender]:
     work = Addition()
     yield work.ours(rb.wrap)
+    yield floors.idle_call()
     if numba := peers.load("numba"):
         yield work.entry("numba", "add(a, b, out)", np.asarray, add=adders.for_numba(numba))
     if tvm_ffi := peers.load("tvm-ffi"):
@@ -53,9 +54,24 @@ def own_arrays(peers: Peers) -> Iterator[Contender]:
         yield Contender("JAX", "add(a, b).block_until_ready()", names, work.is_sum)
 
 
+def new_buffers(peers: Peers) -> Iterator[Contender]:
+    """The kernel meets 64 sets of buffers in turn, which is more than it remembers."""
+    work = Addition()
+
+    def entry(name: str, callee: str, view: Callable[[Array], Any], **names: Any) -> Contender:
+        contender = work.entry(name, f"{callee}(item, b, out)", view, **names)
+        contender.feed = [view(work.a) for _ in range(64)]
+        return contender
+
+    yield entry("rlxbuf", "kernel.run", rb.wrap, kernel=adders.PROGRAM.compile())
+    if tvm_ffi := peers.load("tvm-ffi"):
+        yield entry("tvm-ffi", "add", tvm_ffi.from_dlpack, add=adders.for_tvm_ffi(tvm_ffi))
+
+
 def raw_pointers(peers: Peers) -> Iterator[Contender]:
     work, statement = Addition(), f"add(a, b, out, {COUNT})"
     yield work.ours(rb.wrap)
+    yield floors.idle_call()
     if cffi := peers.load("cffi"):
         module = adders.for_cffi(cffi)
         yield work.entry("cffi", statement, lambda x: module.ffi.cast("float *", x.ctypes.data), add=module.lib.add)
@@ -68,6 +84,7 @@ def raw_pointers(peers: Peers) -> Iterator[Contender]:
 def numpy_arrays(peers: Peers) -> Iterator[Contender]:
     work = Addition()
     yield work.ours(np.asarray)
+    yield floors.idle_call()
     if numba := peers.load("numba"):
         yield work.entry("numba", "add(a, b, out)", np.asarray, add=adders.for_numba(numba))
     if tvm_ffi := peers.load("tvm-ffi"):
@@ -81,6 +98,7 @@ def torch_tensors(peers: Peers) -> Iterator[Contender]:
         return
     work = Addition()
     yield work.ours(torch.from_numpy)
+    yield floors.tensor_flags(*map(torch.from_numpy, (work.a, work.b, work.out)))
     yield work.entry("PyTorch", "add(a, b, out=out)", torch.from_numpy, add=torch.add)
     if tvm_ffi := peers.load("tvm-ffi"):
         yield work.entry("tvm-ffi", "add(a, b, out)", torch.from_numpy, add=adders.for_tvm_ffi(tvm_ffi))
@@ -94,13 +112,6 @@ def dispatch(peers: Peers, *, view: Callable[[Array], Any]) -> Iterator[Contende
     yield Contender("rlxbuf", statement, names, lambda _: work.is_sum(outputs[0]))
     if peers.load("NumPy"):
         yield work.entry("NumPy", "add(a, b, out)", np.asarray, add=np.add)
-
-
-def call_floor(_: Peers) -> Iterator[Contender]:
-    """No call from Python can beat a built-in that does next to nothing."""
-    work = Addition()
-    yield work.ours(rb.wrap)
-    yield Contender("an idle built-in", "table.get(a, b)", {"table": {}, "a": 1, "b": 2}, lambda value: value == 2)
 
 
 def replay(peers: Peers, *, fused: bool) -> Iterator[Contender]:
@@ -134,10 +145,10 @@ def replay(peers: Peers, *, fused: bool) -> Iterator[Contender]:
 row = partial(Row, "Kernel calls")
 ROWS = [
     row("`kernel.run`, three 16-float buffers", 6, own_arrays),
+    row("`kernel.run` on other buffers at each call", None, new_buffers),
     row("`kernel.run` against unchecked pointers", 3, raw_pointers),
     row("`kernel.run` on NumPy arrays", 4, numpy_arrays),
     row("`kernel.run` on PyTorch tensors", 1, torch_tensors),
-    row("`kernel.run` against the cheapest call", None, call_floor),
     row("`dispatch_f32_into`, three 16-float buffers", 3, partial(dispatch, view=rb.wrap)),
     row("`dispatch_f32_into` on NumPy arrays", None, partial(dispatch, view=np.asarray)),
     row("`replay` of ten kernels", 25, partial(replay, fused=False)),

@@ -1,6 +1,7 @@
 """A CartPole step with auto-reset under random actions, which end an episode about every 22 steps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -74,6 +75,17 @@ def contenders(n: int, peers: Peers) -> Iterator[Contender]:
             envs.reset(envs.done)
         ticks.append(tick)
     yield entry("rlxbuf", "item.replay()", {key: getattr(envs, key).numpy() for key in after}, ticks)
+
+    # Without resets the poles would spin out of the sine's range, but the time is the same for every value.
+    alone, steps = CartPoles(n), []
+    for action in actions:
+        alone.action = rb.wrap(action)
+        with rb.capture() as tick:
+            alone.step()
+        steps.append(tick)
+    fields = {key: getattr(alone, key).numpy() for key in after}
+    floor = entry("the physics alone", "item.replay()", fields, steps)
+    yield replace(floor, check=lambda _: np.array_equal(fields["done"], after["done"]), is_floor=True)
 
     if numba := peers.load("numba"):
         pack, fields = cartpole_numba.packed_fields(n)

@@ -10,6 +10,7 @@ import rlxbuf as rb
 from bench.data import KI, MI, Array, aligned, count_text, floats
 from bench.peers import Peers
 from bench.results import Row
+from bench.rows import floors
 from bench.timing import Contender
 
 NUMKONG_NAMES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "f8e4m3": "e4m3", "f8e5m2": "e5m2"}
@@ -53,6 +54,8 @@ def against_peers(source: str, target: str, count: int, peers: Peers) -> Iterato
     work = Cast(source, target, count)
     src, dst = work.src, work.dst
     yield work.ours("rlxbuf", "saturate")
+    if target == "f32" and count == 64 * KI:  # from the cache; larger outputs are held against memcpy
+        yield floors.stores(dst)
     provider = "NumPy" if "f16" in (source, target) else "ml_dtypes"
     if peers.load(provider):
         yield work.entry(provider, "dst[...] = src", dst=dst, src=src)

@@ -10,6 +10,7 @@ import rlxbuf as rb
 from bench.data import MI, aligned, floats
 from bench.peers import Peers
 from bench.results import Row
+from bench.rows import floors
 from bench.timing import Contender
 
 PAGE = 4096
@@ -22,6 +23,7 @@ def small_block(function: str, peers: Peers) -> Iterator[Contender]:
 
     entry = partial(Contender, check=is_right)
     yield entry("rlxbuf", "make(64, f32)", {"make": getattr(rb, function), "f32": rb.f32})
+    yield floors.new_float()
     if peers.load("NumPy"):
         yield entry("NumPy", "make(64, f32)", {"make": getattr(np, function), "f32": np.dtype(np.float32)})
     if numkong := peers.load("NumKong"):
@@ -99,6 +101,8 @@ def decode(nbytes: int, peers: Peers, *, against_memcpy: bool = False) -> Iterat
     data, dst = floats(nbytes // 4).tobytes(), aligned(nbytes // 4)
     entry = partial(Contender, check=lambda _: dst.tobytes() == data, prepare=partial(dst.fill, np.nan))
     yield entry("rlxbuf", "dst.decode_from(data)", {"dst": rb.wrap(dst), "data": data})
+    if not against_memcpy:
+        yield floors.idle_call()
     if against_memcpy or peers.load("memoryview"):
         names = {"dst": dst.view(np.uint8).data, "data": data, "whole": slice(None)}
         yield entry("memcpy" if against_memcpy else "memoryview", "dst[whole] = data", names)

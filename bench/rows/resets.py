@@ -11,6 +11,7 @@ import rlxbuf as rb
 from bench.data import Array, floats, masks
 from bench.peers import Peers
 from bench.results import Row
+from bench.rows import floors
 from bench.timing import Contender
 
 FIELDS = 6
@@ -44,6 +45,12 @@ class Reset:
                 rb.reset_lanes(self.our_states, self.our_fresh, mask)
             schedules.append(schedule)
         return self.entry(name, "item.replay()", schedules)
+
+    def floor(self) -> Contender:
+        row_bytes = self.arena.strides[2]
+        fields = self.arena.strides[1] * np.arange(2 * FIELDS)
+        rows = [(row_bytes * mask.nonzero()[0][:, None] + fields).reshape(-1) for mask in self.masks]
+        return floors.cache_lines(self.arena, rows, row_bytes)
 
     def compiled(self) -> Contender:
         graph, shape = rb.Graph("reset"), self.states.shape[1:]
@@ -92,6 +99,8 @@ def numba_resets(numba: Any, lanes: int, width: int) -> dict[str, Any]:
 def against_peers(lanes: int, width: int, share: float, peers: Peers, *, eager: bool) -> Iterator[Contender]:
     work = Reset(lanes, width, share)
     yield work.eager() if eager else work.replayed()
+    if share < 1:
+        yield floors.idle_call() if lanes <= 64 else work.floor()
     if numba := peers.load("numba"):
         arena, words = work.arena.reshape(-1).view(np.complex128), [mask.view(np.int64) for mask in work.masks]
         for form, reset in numba_resets(numba, lanes, width).items():

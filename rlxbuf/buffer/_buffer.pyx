@@ -3,11 +3,11 @@
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.mem cimport PyMem_Free
-from cpython.object cimport PyTypeObject
+from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport uintptr_t
 
 from rlxbuf._csrc cimport RLX_U8, rlx_mode
-from rlxbuf._pytypes cimport adopt_methods, seal
+from rlxbuf._pytypes cimport FastCall, add_shortcut, adopt_methods, seal
 from rlxbuf.dtypes._dtype cimport DType, as_dtype, number_type
 from rlxbuf.dtypes._scalars cimport is_scalar, load_scalar
 from rlxbuf.runtime._device cimport CPU, Device, as_device
@@ -357,3 +357,19 @@ seal(DeviceBuffer)
 adopt_methods(HostBuffer)
 adopt_methods(DeviceBuffer)
 keep_spare_objects(<PyTypeObject *>HostBuffer)
+
+
+cdef object view_shortcut(PyObject *buffer, PyObject **args, Py_ssize_t positional, PyObject *names):
+    if positional != 1 or names != NULL:
+        return any_view(buffer, args, positional, names)
+    return reinterpreted(<Buffer>buffer, as_dtype(<object>args[0]), None)
+
+
+cdef object copy_shortcut(PyObject *buffer, PyObject **args, Py_ssize_t positional, PyObject *names):
+    if positional != 1 or names != NULL:
+        return any_copy(buffer, args, positional, names)
+    copy_into(<Buffer>buffer, <object>args[0], None, "copy_from")
+
+
+cdef FastCall any_view = add_shortcut(Buffer.view, view_shortcut)
+cdef FastCall any_copy = add_shortcut(Buffer.copy_from, copy_shortcut)

@@ -1,10 +1,12 @@
 """The calls that make new buffers."""
 
 from cpython.iterator cimport PyIter_Check
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from rlxbuf._csrc cimport RLX_CHECKED, RLX_MAX_RANK, rlx_pattern, rlx_shape_count
+from rlxbuf._pytypes cimport FastCall, add_shortcut
 from rlxbuf.buffer._buffer cimport (
     Buffer,
     converted,
@@ -26,7 +28,7 @@ from rlxbuf.buffer._buffer cimport (
 from rlxbuf.dtypes._dtype cimport DType, as_dtype, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar
 from rlxbuf.runtime._device cimport CPU, Device, as_device
-from rlxbuf.runtime._schedule cimport refuse_in_capture
+from rlxbuf.runtime._schedule cimport open_captures, refuse_in_capture
 from rlxbuf.runtime._stream cimport as_stream
 
 from rlxbuf.buffer._buffer import ObjectArrayError
@@ -67,6 +69,27 @@ def zeros(shape, dtype, device="cpu", *, pinned=False, stream=None):
     """A new buffer of zeros. A large one in host memory takes pages only as they are touched."""
     refuse_in_capture("zeros")
     return allocate(shape, dtype, device, pinned, True, stream)
+
+
+cdef inline Buffer allocate_plainly(PyObject *shape, PyObject *dtype, bint zeroed):
+    cdef int64_t dims[RLX_MAX_RANK]
+    cdef int rank = parse_shape(<object>shape, dims, False)
+    return new_host(dims, rank, as_dtype(<object>dtype), zeroed)
+
+
+cdef object empty_shortcut(PyObject *module, PyObject **args, Py_ssize_t positional, PyObject *names):
+    if positional != 2 or names != NULL:
+        return any_empty(module, args, positional, names)
+    return allocate_plainly(args[0], args[1], False)
+
+
+cdef object zeros_shortcut(PyObject *module, PyObject **args, Py_ssize_t positional, PyObject *names):
+    if positional != 2 or names != NULL or open_captures:
+        return any_zeros(module, args, positional, names)
+    return allocate_plainly(args[0], args[1], True)
+
+
+cdef FastCall any_empty = add_shortcut(empty, empty_shortcut), any_zeros = add_shortcut(zeros, zeros_shortcut)
 
 
 def full(shape, value, dtype, device="cpu", *, stream=None):

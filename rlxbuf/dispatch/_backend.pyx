@@ -1,7 +1,10 @@
 # cython: boundscheck=False, wraparound=False
 """Backend and its calls. Its parts are included, so that the C compiler can inline a whole dispatch."""
 
+from cpython.object cimport PyObject
+
 from rlxbuf._csrc cimport RLX_F32, RLX_U32
+from rlxbuf._pytypes cimport FastCall, add_shortcut
 from rlxbuf.dtypes._dtype cimport DType, as_dtype, number_type
 from rlxbuf.runtime._device cimport CPU, Device, as_device
 from rlxbuf.runtime._schedule cimport refuse_in_capture
@@ -82,6 +85,32 @@ cdef class Backend:
 
     def __repr__(self):
         return f"<{type(self).__name__} on {self.home}>"
+
+
+cdef inline object into_shortcut(
+    FastCall general, DType pod, PyObject *owner, PyObject **args, Py_ssize_t positional, PyObject *names
+):
+    if positional != 3 or names != NULL:
+        return general(owner, args, positional, names)
+    cdef Form form = AS_DECLARED if pod is None else POD
+    dispatch(<Backend>owner, <object>args[0], <object>args[1], form, pod, as_outputs(<object>args[2]), None, None)
+
+
+cdef object declared_shortcut(PyObject *owner, PyObject **args, Py_ssize_t positional, PyObject *names):
+    return into_shortcut(any_declared, None, owner, args, positional, names)
+
+
+cdef object u32_shortcut(PyObject *owner, PyObject **args, Py_ssize_t positional, PyObject *names):
+    return into_shortcut(any_u32, U32, owner, args, positional, names)
+
+
+cdef object f32_shortcut(PyObject *owner, PyObject **args, Py_ssize_t positional, PyObject *names):
+    return into_shortcut(any_f32, F32, owner, args, positional, names)
+
+
+cdef FastCall any_declared = add_shortcut(Backend.dispatch_into, declared_shortcut)
+cdef FastCall any_u32 = add_shortcut(Backend.dispatch_u32_into, u32_shortcut)
+cdef FastCall any_f32 = add_shortcut(Backend.dispatch_f32_into, f32_shortcut)
 
 
 def backend(device="cpu"):

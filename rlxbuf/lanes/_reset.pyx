@@ -19,7 +19,7 @@ from rlxbuf._csrc cimport (
     rlx_type_is_float,
     rlx_type_mask,
 )
-from rlxbuf._pytypes cimport read_small_int
+from rlxbuf._pytypes cimport FastCall, add_shortcut, read_small_int
 from rlxbuf.buffer._buffer cimport (
     Buffer,
     as_buffer,
@@ -374,6 +374,15 @@ cdef int check_and_run(state, reset_to, Buffer mask, axis, save, stream, const K
         PyMem_Free(plan.states)
 
 
+cdef inline int repeat_or_check(state, reset_to, mask, axis, save, stream) except -1:
+    cdef Key key
+    cdef Buffer selector = as_buffer(mask, "reset_lanes: mask", stream)
+    cdef bint has_key = stream is None and not open_captures and make_key(&key, state, reset_to, axis, save)
+    if not (has_key and run_repeat(&key, selector)):
+        check_and_run(state, reset_to, selector, axis, save, stream, &key if has_key else NULL)
+    return 0
+
+
 def reset_lanes(state, reset_to, mask, *, axis=0, save=None, stream=None):
     """Overwrites, in place, each lane of ``state`` along ``axis`` whose entry in ``mask`` is nonzero.
 
@@ -381,8 +390,16 @@ def reset_lanes(state, reset_to, mask, *, axis=0, save=None, stream=None):
     receives the selected lanes' old values. ``state`` may be a list; the others are then lists too, or one scalar
     and one axis for all. The cost is one scan of the mask plus the lanes selected.
     """
-    cdef Key key
-    cdef Buffer selector = as_buffer(mask, "reset_lanes: mask", stream)
-    cdef bint has_key = stream is None and not open_captures and make_key(&key, state, reset_to, axis, save)
-    if not (has_key and run_repeat(&key, selector)):
-        check_and_run(state, reset_to, selector, axis, save, stream, &key if has_key else NULL)
+    repeat_or_check(state, reset_to, mask, axis, save, stream)
+
+
+cdef object reset_shortcut(PyObject *module, PyObject **args, Py_ssize_t positional, PyObject *names):
+    if positional != 3 or names != NULL:
+        return any_reset(module, args, positional, names)
+    cdef PyObject *state = args[0]
+    cdef PyObject *reset_to = args[1]
+    cdef PyObject *mask = args[2]
+    repeat_or_check(<object>state, <object>reset_to, <object>mask, 0, None, None)
+
+
+cdef FastCall any_reset = add_shortcut(reset_lanes, reset_shortcut)
