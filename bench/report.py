@@ -62,7 +62,7 @@ def table(results: Sequence[Result], peers: Peers, effort: Effort) -> str:
     verdicts = [result.met for result in results if result.met is not None]
     notes = [
         f"Ratio: the peer's time divided by ours, on one thread. Targets met: {sum(verdicts)} of {len(verdicts)}.",
-        "Ceiling: the peer's time divided by that of a part of the work that no implementation can avoid.",
+        "Ceiling: the peer's time divided by that of an unavoidable part of the work, done alone.",
         ", ".join([machine_text(), *(f"{name} {version}" for name, version in peers.versions().items())]) + ".",
     ]
     if peers.missing:

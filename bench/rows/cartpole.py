@@ -83,9 +83,8 @@ def contenders(n: int, peers: Peers) -> Iterator[Contender]:
         with rb.capture() as tick:
             alone.step()
         steps.append(tick)
-    fields = {key: getattr(alone, key).numpy() for key in after}
-    floor = entry("the physics alone", "item.replay()", fields, steps)
-    yield replace(floor, check=lambda _: np.array_equal(fields["done"], after["done"]), is_floor=True)
+    floor = entry("the physics alone", "item.replay()", {key: getattr(alone, key).numpy() for key in after}, steps)
+    yield replace(floor, check=lambda _: np.array_equal(alone.done.numpy(), after["done"]), is_floor=True)
 
     if numba := peers.load("numba"):
         pack, fields = cartpole_numba.packed_fields(n)

@@ -11,19 +11,7 @@ import rlxbuf as rb
 from bench.data import Array
 from bench.timing import Contender
 
-LINE = 64
-
-# The reads are volatile so that each is made, and nothing waits for one.
-TOUCH = rb.Program(
-    "touch",
-    [rb.In("memory", rb.u8, "size"), rb.In("offsets", rb.u32, "count"), rb.Out("last", rb.u8, 1)],
-    body="""
-        u8 seen = 0;
-        for (i64 k = 0; k < count; k++) seen = ((const volatile u8 *)memory)[offsets[k]];
-        last[0] = seen;
-    """,
-)
-
+LINE, AHEAD = 64, 2
 
 def idle_call() -> Contender:
     names = {"table": {}, "a": 1, "b": 2}
@@ -50,20 +38,35 @@ def stores(output: Array) -> Contender:
     )
 
 
-def cache_lines(memory: Array, row_offsets: Sequence[Array], row_bytes: int) -> Contender:
-    """Reads one byte of each cache line of the listed rows, with a new list for each call. It writes nothing."""
-    kernel, raw, last = TOUCH.compile(), memory.reshape(-1).view(np.uint8), rb.zeros(1, rb.u8)
-    lines = [(rows[:, None] + np.arange(0, row_bytes, LINE)).astype(np.uint32).reshape(-1) for rows in row_offsets]
-    schedules = []
-    for offsets in lines:
+def cache_lines(arena: Array, masks: Sequence[Array]) -> Contender:
+    """Copies one byte of each cache line of the selected rows, from ready lists and with every size a constant.
+
+    The arena's axes are destination or source, field, lane and row.
+    """
+    raw = arena.view(np.uint8)
+    _, fields, _, row = raw.shape
+    source, field = raw.strides[:2]
+    each_line = f"for (i64 f = 0; f < {fields * field}; f += {field}) for (i64 at = f; at < f + {row}; at += {LINE})"
+    prefetch = f"{each_line} __builtin_prefetch(next + at, 1), __builtin_prefetch(next + at + {source});"
+    body = f"""
+        for (i64 k = 0; k < count; k++) {{
+            u8 *now = memory + chosen[k] * {row}, *next = memory + chosen[min(k + {AHEAD}, count - 1)] * {row};
+            {prefetch if row > LINE else ""}  // for narrow rows it loses
+            {each_line} now[at] = now[at + {source}];
+        }}
+    """
+    params = [rb.InOut("memory", rb.u8, raw.shape), rb.In("chosen", rb.i32, "count")]
+    kernel, schedules = rb.Program("lines", params, over=1, body=body).compile(), []
+    for mask in masks:
+        chosen = rb.array(mask.nonzero()[0], rb.i32)
         with rb.capture() as schedule:
-            kernel.run(rb.wrap(raw), rb.wrap(offsets), last)
+            kernel.run(rb.wrap(raw), chosen)
         schedules.append(schedule)
 
     def spoil() -> None:
-        last.fill(int(~raw[lines[0][-1]]))
+        raw[0] = ~raw[1]
 
     def is_right(_: object) -> bool:
-        return bool(last[0] == raw[lines[0][-1]])
+        return np.array_equal(*raw[:, :, masks[0].nonzero()[0], ::LINE])
 
-    return Contender("the cache lines", "item.replay()", {}, is_right, spoil, schedules, is_floor=True)
+    return Contender("cache lines", "item.replay()", {}, is_right, spoil, schedules, is_floor=True)

@@ -46,12 +46,6 @@ class Reset:
             schedules.append(schedule)
         return self.entry(name, "item.replay()", schedules)
 
-    def floor(self) -> Contender:
-        row_bytes = self.arena.strides[2]
-        fields = self.arena.strides[1] * np.arange(2 * FIELDS)
-        rows = [(row_bytes * mask.nonzero()[0][:, None] + fields).reshape(-1) for mask in self.masks]
-        return floors.cache_lines(self.arena, rows, row_bytes)
-
     def compiled(self) -> Contender:
         graph, shape = rb.Graph("reset"), self.states.shape[1:]
         inputs = {f"state{k}": state for k, state in enumerate(self.our_states)}
@@ -100,7 +94,7 @@ def against_peers(lanes: int, width: int, share: float, peers: Peers, *, eager: 
     work = Reset(lanes, width, share)
     yield work.eager() if eager else work.replayed()
     if share < 1:
-        yield floors.idle_call() if lanes <= 64 else work.floor()
+        yield floors.idle_call() if lanes <= 64 else floors.cache_lines(work.arena, work.masks)
     if numba := peers.load("numba"):
         arena, words = work.arena.reshape(-1).view(np.complex128), [mask.view(np.int64) for mask in work.masks]
         for form, reset in numba_resets(numba, lanes, width).items():

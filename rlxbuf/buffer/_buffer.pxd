@@ -71,6 +71,7 @@ cdef Buffer wrap_argument(object obj, str what, object stream)
 
 # Describes a plain NumPy array or PyTorch tensor in host memory that `wrap_argument` would take. False for any other.
 cdef bint glance(object obj, Glance *seen) except -1
+cdef bint glance_at_array(PyObject *obj, Glance *seen) noexcept  # NumPy's alone, which runs no Python code
 
 # The contiguous host bytes of `data`, of any type and alignment, as a flat u8 buffer that borrows them.
 cdef Buffer raw_bytes(object data, str what)

@@ -193,7 +193,7 @@ cdef inline bint glance(object obj, Glance *seen) except -1:
     if open_captures:
         return False
     if (<PyObject *>obj).ob_type == ndarray_type:
-        return glance_at_ndarray(<rlx_ndarray *><PyObject *>obj, seen)
+        return glance_at_array(<PyObject *>obj, seen)
     return glance_at_tensor(obj, seen)
 
 

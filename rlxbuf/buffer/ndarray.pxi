@@ -127,8 +127,11 @@ cdef inline Buffer from_ndarray(obj, bint gather):
     return borrow(&memory, dtype, obj, None, gather)
 
 
-cdef inline bint glance_at_ndarray(rlx_ndarray *array, Glance *seen) noexcept:
+cdef inline bint glance_at_array(PyObject *obj, Glance *seen) noexcept:
     # NumPy keeps its contiguity as a flag, and has checked that the size fits.
+    if obj.ob_type != ndarray_type:
+        return False
+    cdef rlx_ndarray *array = <rlx_ndarray *>obj
     cdef size_t slot = <uintptr_t>array.descr % KNOWN_SLOTS
     cdef int axis
     if known_descrs[slot] != array.descr or not array.flags & NPY_ARRAY_C_CONTIGUOUS or array.nd > INLINE_RANK:

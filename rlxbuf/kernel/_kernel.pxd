@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from rlxbuf._csrc cimport RLX_OP_KERNEL, rlx_kernel, rlx_op
+from rlxbuf.buffer._buffer cimport Glance
 from rlxbuf.kernel._signature cimport Signature
 from rlxbuf.runtime._device cimport CPU, Device
 from rlxbuf.runtime._queue cimport Operand
@@ -17,10 +18,11 @@ cdef enum:
 # A call that has passed its checks. `op.call.code` is NULL while there is none.
 ctypedef struct Recent:
     rlx_op op
-    uint64_t serials[RECENT_PARAMS]  # 0 for a scalar
+    uint64_t serials[RECENT_PARAMS]  # 0 for a scalar, UINT64_MAX for an array
     void *args[RECENT_PARAMS]
     int64_t dims[RECENT_PARAMS]
     uint64_t values[RECENT_PARAMS]
+    Glance arrays[RECENT_PARAMS]
 
 
 @cython.final
@@ -40,12 +42,16 @@ cdef class Kernel:
 cdef int choose_grid(Kernel kernel, rlx_op *op) except -1
 
 
-cdef inline int launch(Kernel kernel, rlx_op *op, object stream, Operand *operands, int count) except -1:
-    # Submits a call whose `args`, `dims`, `values` and `nbytes` have been checked and filled in.
+cdef inline void complete_op(Kernel kernel, rlx_op *op) noexcept:
     cdef int64_t over = kernel.signature.over
     op.kind = RLX_OP_KERNEL
     op.call.code = &kernel.code
     op.call.over = over if over >= 0 else op.call.dims[~over]
+
+
+cdef inline int launch(Kernel kernel, rlx_op *op, object stream, Operand *operands, int count) except -1:
+    # Submits a call whose `args`, `dims`, `values` and `nbytes` have been checked and filled in.
+    complete_op(kernel, op)
     if kernel.home is not CPU:
         choose_grid(kernel, op)
     return submit(op, kernel.home, stream, operands, count, kernel)

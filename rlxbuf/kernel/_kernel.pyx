@@ -230,7 +230,7 @@ cdef int call(Kernel kernel, Signature signature, PyObject **given, stream) exce
     cdef list wrapped = None
     cdef int k, earlier, buffers = 0
     cdef int64_t nbytes = 0
-    cdef bint written, is_here, repeats = kernel.repeats
+    cdef bint written, is_here
     forget_dims(signature, dims)
     for k in range(signature.count):
         item = given[k]
@@ -247,7 +247,6 @@ cdef int call(Kernel kernel, Signature signature, PyObject **given, stream) exce
             glance_at_buffer(<Buffer>item, &seen)
             operands[buffers] = Operand(item, <PyObject *>(<Buffer>item).allocation)
             is_here = (<Buffer>item).home is kernel.home
-        repeats &= is_buffer(<object>given[k]) and operands[buffers].allocation == <PyObject *>None
         written = declared[k].role != IN
         if not is_here or not bind_argument(&declared[k], &seen, dims) or (written and seen.frozen):
             refuse_buffer(kernel, k, <object>item, stream, dims)
@@ -261,10 +260,9 @@ cdef int call(Kernel kernel, Signature signature, PyObject **given, stream) exce
         args[k] = seen.data
         nbytes += seen.span
     op.call.args, op.call.dims, op.call.values, op.call.nbytes = args, dims, <char *>values, nbytes
-    launch(kernel, &op, stream, operands, buffers)
-    if repeats:
+    if kernel.repeats and wrapped is None:
         note_miss(kernel, signature, &op, given)
-    return 0
+    return launch(kernel, &op, stream, operands, buffers)
 
 
 cdef inline int call_in_order(Kernel kernel, Signature signature, PyObject **given) except -1:

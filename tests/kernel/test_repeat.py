@@ -78,13 +78,50 @@ def test_a_new_buffer_in_a_dead_ones_place_is_checked_again(run, a):
     assert memory.tolist() == [0, 0, 201, 202]
 
 
-def test_an_array_is_looked_at_on_every_call(run, a):
-    y = np.zeros(2, np.int64)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        (lambda y: y.setflags(write=False), rb.LayoutError),
+        (lambda y: setattr(y, "shape", (2, 1)), rb.ShapeError),
+        (lambda y: setattr(y, "dtype", np.float64), rb.DTypeError),
+        (lambda y: y[:1], rb.ShapeError),
+        (lambda y: y.base[::2], rb.LayoutError),
+        (lambda y: y.view(">i8"), rb.DTypeError),
+        (np.ma.masked_array, rb.DTypeError),
+    ],
+)
+def test_an_array_at_the_same_address_is_looked_at_again(run, a, change, error):
+    y = np.zeros(4, np.int64)[:2]
+    rb.wrap(np.zeros(1))  # float64 is now as well known as int64
     for _ in range(ENOUGH):
         run(a, 0, y, 0)
-    y.flags.writeable = False
-    with pytest.raises(rb.LayoutError, match="read-only"):
-        run(a, 0, y, 0)
+    changed = change(y)
+    with pytest.raises(error):
+        run(a, 0, y if changed is None else changed, 0)
+
+
+def test_an_array_at_another_address_is_the_one_written(run, a):
+    ys = np.zeros((2, 2), np.int64)
+    for _ in range(ENOUGH):
+        run(a, 0, ys[0], 0)
+    run(a, 1, ys[1], 0)
+    assert ys.tolist() == [[201, 202], [202, 203]]
+
+
+def test_an_array_that_a_scalars_conversion_changes_is_not_remembered_as_checked(run):
+    a, y = np.ones(2, np.int64), rb.zeros(2, rb.i64)
+
+    class Meddles(np.uint8):
+        def __index__(self):
+            a.resize((2, 1))
+            return 0
+
+    for _ in range(ENOUGH):
+        a.resize(2)
+        run(a, Meddles(0), y, 0)
+        with pytest.raises(rb.ShapeError):
+            run(a, 0, y, 0)
 
 
 def test_a_capture_records_a_repeat(run, a, y):
