@@ -18,7 +18,6 @@ enum {
 
 typedef uint16_t lane_index;
 typedef char half_line __attribute__((vector_size(32), aligned(1), may_alias));
-typedef char line __attribute__((vector_size(64), aligned(1), may_alias));
 
 typedef struct {
     const lane_index *lanes;
@@ -49,10 +48,7 @@ INLINE int list_lanes(lane_index *list, const uint64_t *bitmap, int words) {
 /* One row, as `piece`-sized moves of which the last may overlap. `advance` is 0 where `src` is a repeated value:
  * a row is a whole number of values, so the last move is in phase too. */
 INLINE void move_row(char *dst, const char *src, int64_t run, int piece, int advance) {
-    if (piece == 64) {
-        for (int64_t at = 0; at < run - 64; at += 64) *(line *)(dst + at) = *(const line *)(src + at);
-        *(line *)(dst + run - 64) = *(const line *)(src + run - 64);
-    } else if (piece == 32) {
+    if (piece == 32) {
         for (int64_t at = 0; at < run - 32; at += 32) *(half_line *)(dst + at) = *(const half_line *)(src + at * advance);
         *(half_line *)(dst + run - 32) = *(const half_line *)(src + (run - 32) * advance);
     } else {
@@ -157,38 +153,37 @@ INLINE void reset_by_state(const rlx_lanes *reset, const rlx_chunk *c, selection
     finish_copies(&held, chosen);
 }
 
-INLINE void move_plain_row(const rlx_lane_state *state, int64_t lane, int widest) {
+INLINE void move_plain_row(const rlx_lane_state *state, int64_t lane) {
     int64_t run = state->run, at = lane * run;
-    if (run >= 64) move_row(state->data + at, state->source + at, run, widest, 1);
-    else if (run >= 32) move_row(state->data + at, state->source + at, run, 32, 1);
+    if (run >= 32) move_row(state->data + at, state->source + at, run, 32, 1);
     else move_row(state->data + at, state->source + at, run, 16, 1);
 }
 
 INLINE void prefetch_plain_row(const rlx_lane_state *state, int64_t lane) {
     for (int64_t at = lane * state->run, end = at + state->run; at < end; at += LINE_BYTES) {
-        __builtin_prefetch(state->source + at);
-        __builtin_prefetch(state->data + at, 1);
+        __builtin_prefetch(state->source + at, 0, 2);
+        __builtin_prefetch(state->data + at, 1, 2);
     }
 }
 
 /* With no list: for a few lanes that mispredicts less than a loop over the list for each state. */
-INLINE void reset_few_by_lane(const rlx_lanes *reset, const rlx_chunk *c, int widest) {
+INLINE void reset_few_by_lane(const rlx_lanes *reset, const rlx_chunk *c) {
     const rlx_lane_state *first = reset->states, *end = first + reset->count;
     for (int word = 0; word < (c->lanes + 63) / 64; word++) {
         for (uint64_t bits = c->bitmap[word]; bits; bits &= bits - 1) {
             int64_t lane = c->first + 64 * word + __builtin_ctzll(bits);
-            for (const rlx_lane_state *state = first; state < end; state++) move_plain_row(state, lane, widest);
+            for (const rlx_lane_state *state = first; state < end; state++) move_plain_row(state, lane);
         }
     }
 }
 
 /* The stores of wide rows wait in order for their cache lines, so those are asked for early. */
-INLINE void reset_wide_by_lane(const rlx_lanes *reset, const rlx_chunk *c, selection chosen, int widest) {
+INLINE void reset_wide_by_lane(const rlx_lanes *reset, const rlx_chunk *c, selection chosen) {
     const rlx_lane_state *first = reset->states, *end = first + reset->count;
     for (int k = 0; k < chosen.count; k++) {
         for (const rlx_lane_state *state = first; state < end; state++) {
             if (k + LANES_AHEAD < chosen.count) prefetch_plain_row(state, c->first + chosen.lanes[k + LANES_AHEAD]);
-            move_plain_row(state, c->first + chosen.lanes[k], widest);
+            move_plain_row(state, c->first + chosen.lanes[k]);
         }
     }
 }
@@ -197,7 +192,7 @@ INLINE int can_go_by_lane(const rlx_lanes *reset, const rlx_chunk *c) {
     return reset->is_plain && c->end_part - c->first_part == RLX_OUTER_PARTS;
 }
 
-INLINE void reset_listed(const rlx_lanes *reset, const rlx_chunk *c, int widest) {
+INLINE void reset_listed(const rlx_lanes *reset, const rlx_chunk *c) {
     lane_index list[RLX_CHUNK_LANES + LIST_SLACK];
     int count = list_lanes(list, c->bitmap, (c->lanes + 63) / 64);
     selection chosen = {list, count, count == c->lanes};
@@ -205,42 +200,45 @@ INLINE void reset_listed(const rlx_lanes *reset, const rlx_chunk *c, int widest)
     int is_wide = reset->lane_bytes > LINE_BYTES * (int64_t)reset->count;
     int is_cached = reset->lanes * reset->lane_bytes <= CACHED_BYTES;
     if (can_go_by_lane(reset, c) && is_wide && !is_cached && !chosen.is_whole)
-        reset_wide_by_lane(reset, c, chosen, widest);
+        reset_wide_by_lane(reset, c, chosen);
     else reset_by_state(reset, c, chosen);
 }
 
 /* Returns 0, having done nothing, for a chunk that needs a list. */
-INLINE int reset_unlisted(const rlx_lanes *reset, const rlx_chunk *c, int widest) {
+INLINE int reset_unlisted(const rlx_lanes *reset, const rlx_chunk *c) {
     if (c->lanes > UNLISTED_LANES) return 0;
     int count = 0;
     for (int word = 0; word < (c->lanes + 63) / 64; word++) count += __builtin_popcountll(c->bitmap[word]);
     if (!count) return 1;
     if (!can_go_by_lane(reset, c) || count > c->lanes / 4) return 0;
-    reset_few_by_lane(reset, c, widest);
+    reset_few_by_lane(reset, c);
     return 1;
 }
 
-/* Two functions, so that the list's large frame and many registers are set up only when they are needed. */
-#define DEFINE_LEVEL(level, target, widest)                                                                   \
-    target __attribute__((noinline)) static void listed_##level(const rlx_lanes *reset, const rlx_chunk *c) { \
-        reset_listed(reset, c, widest);                                                                       \
-    }                                                                                                         \
-    target __attribute__((noinline)) static void reset_##level(const rlx_lanes *reset, const rlx_chunk *c) {  \
-        if (!reset_unlisted(reset, c, widest)) listed_##level(reset, c);                                      \
-    }
+/* Two functions a level, so that the list's large frame and many registers are set up only when they are needed.
+ * AVX-512 has none of its own: moves of 64 bytes were no faster. */
+#define OUTLINE static __attribute__((noinline))
 
-DEFINE_LEVEL(baseline, , 32)
+OUTLINE void listed_baseline(const rlx_lanes *reset, const rlx_chunk *c) { reset_listed(reset, c); }
+
+OUTLINE void reset_baseline(const rlx_lanes *reset, const rlx_chunk *c) {
+    if (!reset_unlisted(reset, c)) listed_baseline(reset, c);
+}
+
 #if defined(__x86_64__)
-DEFINE_LEVEL(avx2, RLX_TARGET_AVX2, 32)
-DEFINE_LEVEL(avx512, RLX_TARGET_AVX512, 64)
+RLX_TARGET_AVX2 OUTLINE void listed_avx2(const rlx_lanes *reset, const rlx_chunk *c) { reset_listed(reset, c); }
+
+RLX_TARGET_AVX2 OUTLINE void reset_avx2(const rlx_lanes *reset, const rlx_chunk *c) {
+    if (!reset_unlisted(reset, c)) listed_avx2(reset, c);
+}
 #endif
 
 void rlx_reset_chunk(const rlx_lanes *reset, const rlx_chunk *chunk) {
-    switch (rlx_simd_level()) {
 #if defined(__x86_64__)
-    case RLX_SIMD_AVX512: reset_avx512(reset, chunk); break;
-    case RLX_SIMD_AVX2: reset_avx2(reset, chunk); break;
-#endif
-    default: reset_baseline(reset, chunk);
+    if (rlx_simd_level() != RLX_SIMD_SCALAR) {
+        reset_avx2(reset, chunk);
+        return;
     }
+#endif
+    reset_baseline(reset, chunk);
 }
