@@ -16,6 +16,7 @@ TABLES = {
     "widths": cliffs.widths,
     "shares": cliffs.shares,
     "axes": cliffs.axes,
+    "where": cliffs.where,
     "spacing": cliffs.spacing,
     "thresholds": cliffs.thresholds,
     "busy": cliffs.busy_thread,

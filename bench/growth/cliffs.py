@@ -61,6 +61,15 @@ def axes(effort: Effort) -> str:
     return series("Reset 10% along axis 1 of", works, effort)
 
 
+def where(effort: Effort) -> str:
+    bodies = {"a random draw": "y[i] = 1 + rlx_uniform(1, i, 0);", "one store": "y[i] = 1;"}
+    selecting, lines = (0.01, 0.05, 0.25, 1), []
+    for name, body in bodies.items():
+        pairs = ([workloads.selected(body, 4096, share, listed=way) for way in (False, True)] for share in selecting)
+        lines.append([name, *(ratio_text(ratio(*race(pair, effort))) for pair in pairs)])
+    return markdown(["Speed of `where=` over `if`, 4096 lanes", *(f"{share:.0%}" for share in selecting)], lines)
+
+
 def spacing(effort: Effort) -> str:
     works = {f"{gap} B": workloads.add(KI, gap) for gap in (5440, 4096, 4100, 4128, 4160, 8192)}
     return series("Add 1 Ki floats, buffers apart by", works, effort)

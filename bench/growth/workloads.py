@@ -83,6 +83,19 @@ def reset(shape: tuple[int, ...], share: float, axis: int = 0) -> Contender:
     return Contender("reset", statement, names, is_right, lambda: state.fill(0), [*map(rb.wrap, feed)])
 
 
+def selected(body: str, lanes: int, share: float, *, listed: bool) -> Contender:
+    """A body that sets `y[i]` above 0 for the selected lanes, under `where=` or after a test of its own."""
+    params = [rb.In("mask", rb.bool, "n"), rb.Out("y", rb.f32, "n")]
+    code, where = (body, "mask") if listed else (f"if (!mask[i]) return; {body}", None)
+    y: Any = rb.empty(lanes, rb.f32)
+    feed, names = masks(lanes, share), {"kernel": rb.Program("some", params, body=code, where=where).compile(), "y": y}
+
+    def is_right(_: object) -> bool:
+        return np.array_equal(y.numpy() > 0, feed[0])
+
+    return Contender("selected", "kernel.run(item, y)", names, is_right, lambda: y.fill(0), [*map(rb.wrap, feed)])
+
+
 def half_reset(count: int) -> Contender:
     return reset((count // 64, 64), 0.5)
 

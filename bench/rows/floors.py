@@ -11,7 +11,8 @@ import rlxbuf as rb
 from bench.data import Array
 from bench.timing import Contender
 
-LINE, AHEAD = 64, 2
+LINE = 64
+
 
 def idle_call() -> Contender:
     names = {"table": {}, "a": 1, "b": 2}
@@ -26,7 +27,9 @@ def new_float() -> Contender:
 def tensor_flags(a: Any, b: Any, out: Any) -> Contender:
     """PyTorch tells only through these whether a tensor's memory holds its values and may be used without autograd."""
     statement = " or ".join(f"{name}.requires_grad or {name}.is_neg()" for name in ("a", "b", "out"))
-    return Contender("PyTorch's flags", statement, {"a": a, "b": b, "out": out}, lambda any_set: not any_set, is_floor=True)
+    return Contender(
+        "PyTorch's flags", statement, {"a": a, "b": b, "out": out}, lambda any_set: not any_set, is_floor=True
+    )
 
 
 def stores(output: Array) -> Contender:
@@ -47,11 +50,11 @@ def cache_lines(arena: Array, masks: Sequence[Array]) -> Contender:
     _, fields, _, row = raw.shape
     source, field = raw.strides[:2]
     each_line = f"for (i64 f = 0; f < {fields * field}; f += {field}) for (i64 at = f; at < f + {row}; at += {LINE})"
-    prefetch = f"{each_line} __builtin_prefetch(next + at, 1), __builtin_prefetch(next + at + {source});"
+    ahead = 3 if row > LINE else 12  # lanes: the fastest that were tried
     body = f"""
         for (i64 k = 0; k < count; k++) {{
-            u8 *now = memory + chosen[k] * {row}, *next = memory + chosen[min(k + {AHEAD}, count - 1)] * {row};
-            {prefetch if row > LINE else ""}  // for narrow rows it loses
+            u8 *now = memory + chosen[k] * {row}, *next = memory + chosen[min(k + {ahead}, count - 1)] * {row};
+            {each_line} __builtin_prefetch(next + at, 0, 2), __builtin_prefetch(next + at + {source}, 0, 2);
             {each_line} now[at] = now[at + {source}];
         }}
     """

@@ -89,6 +89,7 @@ def copy(peers: Peers) -> Iterator[Contender]:
     src, dst = floats(64), aligned(64)
     entry = partial(Contender, check=lambda _: np.array_equal(dst, src), prepare=partial(dst.fill, np.nan))
     yield entry("rlxbuf", "dst.copy_from(src)", {"dst": rb.wrap(dst), "src": rb.wrap(src)})
+    yield floors.idle_call()
     if peers.load("memoryview"):
         yield entry("memoryview", "dst[whole] = src", {"dst": dst.data, "src": src.data, "whole": slice(None)})
     if peers.load("NumPy"):

@@ -13,7 +13,8 @@ enum {
     CACHED_BYTES = 512 << 10, /* states this small stay in the second-level cache, with their sources */
     UNLISTED_LANES = 256,
     LINE_BYTES = 64,
-    LANES_AHEAD = 2,
+    LANES_AHEAD = 3,
+    ROWS_AHEAD = 24,
 };
 
 typedef uint16_t lane_index;
@@ -21,9 +22,11 @@ typedef char half_line __attribute__((vector_size(32), aligned(1), may_alias));
 
 typedef struct {
     const lane_index *lanes;
-    int count;
-    int is_whole; /* the list is 0, 1, ... count - 1 */
+    int count, out_of;
+    int is_cached; /* the states are small enough to stay in the cache */
 } selection;
+
+INLINE int is_whole(selection chosen) { return chosen.count == chosen.out_of; }
 
 /* Lists the set bits. Three are written whether or not they exist, since a branch on a sparse mask mispredicts. */
 INLINE int list_lanes(lane_index *list, const uint64_t *bitmap, int words) {
@@ -49,7 +52,8 @@ INLINE int list_lanes(lane_index *list, const uint64_t *bitmap, int words) {
  * a row is a whole number of values, so the last move is in phase too. */
 INLINE void move_row(char *dst, const char *src, int64_t run, int piece, int advance) {
     if (piece == 32) {
-        for (int64_t at = 0; at < run - 32; at += 32) *(half_line *)(dst + at) = *(const half_line *)(src + at * advance);
+        for (int64_t at = 0; at < run - 32; at += 32)
+            *(half_line *)(dst + at) = *(const half_line *)(src + at * advance);
         *(half_line *)(dst + run - 32) = *(const half_line *)(src + (run - 32) * advance);
     } else {
         memcpy(dst, src, (size_t)piece);
@@ -66,12 +70,31 @@ typedef struct {
 
 typedef enum { ONE_COPY, TWO_COPIES, ONE_FILL } move_kind;
 
+/* Into the second-level cache, which can have more misses in flight than the first. */
+INLINE void prefetch_row(const char *row, int64_t run) {
+    for (int64_t at = 0; at < run; at += LINE_BYTES) __builtin_prefetch(row + at, 0, 2);
+}
+
+INLINE void prefetch_copy(row_copy copy, int64_t at, int64_t run) {
+    prefetch_row(copy.dst + at, run);
+    prefetch_row(copy.src + (at & copy.follow), run);
+}
+
+INLINE void move_lane(row_copy a, row_copy b, move_kind kind, int64_t at, int64_t run, int piece) {
+    move_row(a.dst + at, a.src + (at & a.follow), run, piece, kind != ONE_FILL);
+    if (kind == TWO_COPIES) move_row(b.dst + at, b.src + (at & b.follow), run, piece, 1);
+}
+
 INLINE void move_rows_of(row_copy a, row_copy b, move_kind kind, selection chosen, int64_t run, int piece) {
-    for (int k = 0; k < chosen.count; k++) {
-        int64_t at = chosen.lanes[k] * run;
-        move_row(a.dst + at, a.src + (at & a.follow), run, piece, kind != ONE_FILL);
-        if (kind == TWO_COPIES) move_row(b.dst + at, b.src + (at & b.follow), run, piece, 1);
+    int ahead = run <= LINE_BYTES ? ROWS_AHEAD : (int)(ROWS_AHEAD * 2 * LINE_BYTES / run) + 1;
+    int is_dense = chosen.out_of * run < 2 * LINE_BYTES * chosen.count; /* then the processor sees what is next */
+    int k = 0;
+    for (; !chosen.is_cached && !is_dense && k < chosen.count - ahead; k++) {
+        prefetch_copy(a, chosen.lanes[k + ahead] * run, run);
+        if (kind == TWO_COPIES) prefetch_copy(b, chosen.lanes[k + ahead] * run, run);
+        move_lane(a, b, kind, chosen.lanes[k] * run, run, piece);
     }
+    for (; k < chosen.count; k++) move_lane(a, b, kind, chosen.lanes[k] * run, run, piece);
 }
 
 INLINE void move_rows(row_copy a, row_copy b, move_kind kind, selection chosen) {
@@ -87,7 +110,7 @@ INLINE void move_rows(row_copy a, row_copy b, move_kind kind, selection chosen) 
 }
 
 INLINE void copy_rows(row_copy copy, selection chosen) {
-    if (chosen.is_whole && copy.follow) {
+    if (is_whole(chosen) && copy.follow) {
         rlx_copy(copy.dst, copy.src, chosen.count * copy.run);
     } else if (copy.run <= RLX_INLINE_ROW) {
         move_rows(copy, copy, ONE_COPY, chosen);
@@ -100,7 +123,7 @@ INLINE void copy_rows(row_copy copy, selection chosen) {
 }
 
 INLINE void fill_rows(char *dst, const rlx_pattern *value, int64_t run, selection chosen) {
-    if (chosen.is_whole) {
+    if (is_whole(chosen)) {
         rlx_fill(dst, chosen.count * run, value);
     } else if (run <= RLX_INLINE_ROW && !value->record) {
         char twice[2 * RLX_PATTERN_BYTES];
@@ -115,7 +138,7 @@ INLINE void fill_rows(char *dst, const rlx_pattern *value, int64_t run, selectio
 
 /* Holds each copy back until the next is known: narrow rows of one width go a quarter faster two at a time. */
 INLINE void queue_copy(row_copy *held, row_copy next, selection chosen) {
-    if (held->run == next.run && next.run <= LINE_BYTES && !chosen.is_whole) {
+    if (held->run == next.run && next.run <= LINE_BYTES && !is_whole(chosen)) {
         move_rows(*held, next, TWO_COPIES, chosen);
         held->run = 0;
     } else {
@@ -159,13 +182,6 @@ INLINE void move_plain_row(const rlx_lane_state *state, int64_t lane) {
     else move_row(state->data + at, state->source + at, run, 16, 1);
 }
 
-INLINE void prefetch_plain_row(const rlx_lane_state *state, int64_t lane) {
-    for (int64_t at = lane * state->run, end = at + state->run; at < end; at += LINE_BYTES) {
-        __builtin_prefetch(state->source + at, 0, 2);
-        __builtin_prefetch(state->data + at, 1, 2);
-    }
-}
-
 /* With no list: for a few lanes that mispredicts less than a loop over the list for each state. */
 INLINE void reset_few_by_lane(const rlx_lanes *reset, const rlx_chunk *c) {
     const rlx_lane_state *first = reset->states, *end = first + reset->count;
@@ -177,13 +193,31 @@ INLINE void reset_few_by_lane(const rlx_lanes *reset, const rlx_chunk *c) {
     }
 }
 
-/* The stores of wide rows wait in order for their cache lines, so those are asked for early. */
+/* Copies a line's worth, and asks for the lines `onward` bytes further on. */
+INLINE void move_line(char *dst, const char *src, int64_t onward) {
+    prefetch_row(src + onward, 1);
+    prefetch_row(dst + onward, 1);
+    ((half_line *)dst)[0] = ((const half_line *)src)[0];
+    ((half_line *)dst)[1] = ((const half_line *)src)[1];
+}
+
+/* Where few wide rows are selected, going state by state would leave too few rows to prefetch along. */
 INLINE void reset_wide_by_lane(const rlx_lanes *reset, const rlx_chunk *c, selection chosen) {
     const rlx_lane_state *first = reset->states, *end = first + reset->count;
     for (int k = 0; k < chosen.count; k++) {
+        int64_t lane = c->first + chosen.lanes[k];
+        int64_t gap = k + LANES_AHEAD < chosen.count ? chosen.lanes[k + LANES_AHEAD] - chosen.lanes[k] : 0;
         for (const rlx_lane_state *state = first; state < end; state++) {
-            if (k + LANES_AHEAD < chosen.count) prefetch_plain_row(state, c->first + chosen.lanes[k + LANES_AHEAD]);
-            move_plain_row(state, c->first + chosen.lanes[k]);
+            int64_t run = state->run, last = run - LINE_BYTES, onward = gap * run;
+            char *dst = state->data + lane * run;
+            const char *src = state->source + lane * run;
+            if (last < 0) {
+                prefetch_copy((row_copy){dst, src, run, -1}, onward, 1);
+                move_plain_row(state, lane);
+                continue;
+            }
+            for (int64_t at = 0; at < last; at += LINE_BYTES) move_line(dst + at, src + at, onward);
+            move_line(dst + last, src + last, onward);
         }
     }
 }
@@ -195,11 +229,10 @@ INLINE int can_go_by_lane(const rlx_lanes *reset, const rlx_chunk *c) {
 INLINE void reset_listed(const rlx_lanes *reset, const rlx_chunk *c) {
     lane_index list[RLX_CHUNK_LANES + LIST_SLACK];
     int count = list_lanes(list, c->bitmap, (c->lanes + 63) / 64);
-    selection chosen = {list, count, count == c->lanes};
+    selection chosen = {list, count, c->lanes, reset->lanes * reset->lane_bytes <= CACHED_BYTES};
     if (!count) return;
     int is_wide = reset->lane_bytes > LINE_BYTES * (int64_t)reset->count;
-    int is_cached = reset->lanes * reset->lane_bytes <= CACHED_BYTES;
-    if (can_go_by_lane(reset, c) && is_wide && !is_cached && !chosen.is_whole)
+    if (can_go_by_lane(reset, c) && is_wide && !chosen.is_cached && !is_whole(chosen))
         reset_wide_by_lane(reset, c, chosen);
     else reset_by_state(reset, c, chosen);
 }
