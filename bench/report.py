@@ -54,7 +54,8 @@ def cells(result: Result) -> list[str]:
         fastest = result.peers[0]
         peer = [fastest.name, time_text(fastest.seconds), ratio_text(fastest.ratio)]
     verdict = {True: "yes", False: "**no**", None: ""}[result.met]
-    judged = [f"{target:.2g}" if target else "", verdict, ratio_text(result.ceiling) if result.ceiling else ""]
+    ceiling = f"{ratio_text(result.ceiling)}, {result.floor.name}" if result.ceiling and result.floor else ""
+    judged = [f"{target:.2g}" if target else "", verdict, ceiling]
     return [result.row.work, time_text(result.ours.seconds), *peer, *judged]
 
 
@@ -62,7 +63,7 @@ def table(results: Sequence[Result], peers: Peers, effort: Effort) -> str:
     verdicts = [result.met for result in results if result.met is not None]
     notes = [
         f"Ratio: the peer's time divided by ours, on one thread. Targets met: {sum(verdicts)} of {len(verdicts)}.",
-        "Ceiling: the peer's time divided by that of an unavoidable part of the work, done alone.",
+        "Ceiling: an estimate of the highest ratio, from the time of the named part of the work alone.",
         ", ".join([machine_text(), *(f"{name} {version}" for name, version in peers.versions().items())]) + ".",
     ]
     if peers.missing:

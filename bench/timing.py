@@ -45,7 +45,7 @@ class Contender:
     feed: Sequence[Any] = (None,)  # made beforehand; each call sees the next as `item`, and the checked call the first
     setup: str = "pass"  # runs before each batch, untimed
     self_timed: bool = False  # the statement is an expression whose value is its own time in seconds
-    is_floor: bool = False  # no peer: it does only a part of the work, which no implementation can avoid
+    is_floor: bool = False  # no peer: it does only a part of the work
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def contenders(n: int, peers: Peers) -> Iterator[Contender]:
         with rb.capture() as tick:
             alone.step()
         steps.append(tick)
-    floor = entry("the physics alone", "item.replay()", {key: getattr(alone, key).numpy() for key in after}, steps)
+    floor = entry("physics", "item.replay()", {key: getattr(alone, key).numpy() for key in after}, steps)
     yield replace(floor, check=lambda _: np.array_equal(alone.done.numpy(), after["done"]), is_floor=True)
 
     if numba := peers.load("numba"):

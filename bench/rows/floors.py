@@ -1,6 +1,5 @@
-"""Parts of a row's work that no implementation can avoid. They show how high its ratio could be."""
+"""Parts of a row's work, each done alone in the fastest way that we know. They estimate how high its ratio could be."""
 
-import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,29 +15,26 @@ LINE = 64
 
 def idle_call() -> Contender:
     names = {"table": {}, "a": 1, "b": 2}
-    return Contender("an idle built-in", "table.get(a, b)", names, lambda value: value == 2, is_floor=True)
+    return Contender("idle call", "table.get(a, b)", names, lambda value: value == 2, is_floor=True)
 
 
 def new_float() -> Contender:
     names = {"make": math.copysign, "a": 1.0, "b": -2.0}
-    return Contender("a built-in that makes a float", "make(a, b)", names, lambda value: value == -1, is_floor=True)
+    return Contender("new float", "make(a, b)", names, lambda value: value == -1, is_floor=True)
 
 
 def tensor_flags(a: Any, b: Any, out: Any) -> Contender:
     """PyTorch tells only through these whether a tensor's memory holds its values and may be used without autograd."""
     statement = " or ".join(f"{name}.requires_grad or {name}.is_neg()" for name in ("a", "b", "out"))
-    return Contender(
-        "PyTorch's flags", statement, {"a": a, "b": b, "out": out}, lambda any_set: not any_set, is_floor=True
-    )
+    return Contender("flags", statement, {"a": a, "b": b, "out": out}, lambda any_set: not any_set, is_floor=True)
 
 
 def stores(output: Array) -> Contender:
     """Writes the output, and reads nothing."""
-    names = {"memset": ctypes.memset, "address": output.ctypes.data, "size": output.nbytes}
     raw = output.view(np.uint8)
-    return Contender(
-        "memset", "memset(address, 1, size)", names, lambda _: (raw == 1).all(), lambda: raw.fill(0), is_floor=True
-    )
+    kernel = rb.Program("set", [rb.Out("y", rb.u8, "n")], over=1, body="__builtin_memset(y, 1, n);").compile()
+    names = {"kernel": kernel, "y": rb.wrap(raw)}
+    return Contender("memset", "kernel.run(y)", names, lambda _: (raw == 1).all(), lambda: raw.fill(0), is_floor=True)
 
 
 def cache_lines(arena: Array, masks: Sequence[Array]) -> Contender:

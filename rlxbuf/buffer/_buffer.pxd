@@ -49,7 +49,6 @@ ctypedef struct Glance:
     PyObject *dtype
     int rank
     bint frozen
-    int64_t own_dims[INLINE_RANK]
 
 
 # Reads a shape into `dims` (RLX_MAX_RANK entries) and returns its rank. With `infer`, one size may be -1.
@@ -71,7 +70,7 @@ cdef Buffer wrap_argument(object obj, str what, object stream)
 
 # Describes a plain NumPy array or PyTorch tensor in host memory that `wrap_argument` would take. False for any other.
 cdef bint glance(object obj, Glance *seen) except -1
-cdef bint glance_at_array(PyObject *obj, Glance *seen) noexcept  # NumPy's alone, which runs no Python code
+cdef bint glance_at_array(PyObject *obj, Glance *seen) noexcept  # NumPy's alone, up to INLINE_RANK
 
 # The contiguous host bytes of `data`, of any type and alignment, as a flat u8 buffer that borrows them.
 cdef Buffer raw_bytes(object data, str what)

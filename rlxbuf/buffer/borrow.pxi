@@ -197,13 +197,17 @@ cdef inline bint glance(object obj, Glance *seen) except -1:
     return glance_at_tensor(obj, seen)
 
 
+cdef inline Buffer from_glance(const Glance *seen, owner):
+    cdef Buffer buffer = new_object(CPU, seen.dims, seen.rank, <DType>seen.dtype)
+    buffer.data, buffer.frozen, buffer.base = seen.data, seen.frozen, owner
+    return buffer
+
+
 cdef Buffer wrap_argument(object obj, str what, object stream):
     cdef Glance seen
-    if not glance(obj, &seen):
-        return import_argument(obj, what, stream)
-    cdef Buffer buffer = new_object(CPU, seen.dims, seen.rank, <DType>seen.dtype)
-    buffer.data, buffer.frozen, buffer.base = seen.data, seen.frozen, obj
-    return buffer
+    if not open_captures and glance_at_array(<PyObject *>obj, &seen):
+        return from_glance(&seen, obj)
+    return import_argument(obj, what, stream)
 
 
 cdef Buffer import_argument(obj, str what, stream):

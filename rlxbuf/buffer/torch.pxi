@@ -3,7 +3,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
 
-from rlxbuf._csrc cimport rlx_shape_bytes
+from rlxbuf._csrc cimport RLX_MAX_RANK, rlx_shape_bytes
 from rlxbuf.buffer cimport _dlpack_abi as dl
 from rlxbuf.dtypes._dtype cimport COMPLEX, NUMBER
 
@@ -26,33 +26,34 @@ cdef inline bint is_negated(obj) except -1:
 
 
 cdef bint glance_at_tensor(obj, Glance *seen) except -1:
-    # A CPU tensor that is used for the length of one call needs no managed export.
+    if not is_torch_tensor(obj) or overrides_dispatch(obj) or obj.requires_grad or is_negated(obj):
+        return False
+    return locate_tensor(obj, seen)  # last, since the questions can run code that gives the tensor other memory
+
+
+cdef bint locate_tensor(obj, Glance *seen) except -1:
+    # A CPU tensor that is used for the length of one call needs no managed export. False for any other.
     cdef dl.DLPackExchangeAPI *table = exchange_table(obj)
     cdef dl.DLTensor tensor
-    cdef int axis
-    if table == NULL or table.tensor_from_object == NULL or not is_torch_tensor(obj) or overrides_dispatch(obj):
+    if table == NULL or table.tensor_from_object == NULL:
         return False
     try:
         table.tensor_from_object(<PyObject *>obj, &tensor)
     except (BufferError, RuntimeError, TypeError, ValueError):
         return False
     seen.dtype = dlpack_type(&tensor)
-    if tensor.device_type != dl.kDLCPU or tensor.data == NULL or tensor.lanes != 1 or tensor.ndim > INLINE_RANK:
+    if tensor.device_type != dl.kDLCPU or tensor.data == NULL or tensor.lanes != 1 or tensor.ndim > RLX_MAX_RANK:
         return False
     if seen.dtype == NULL or (<DType>seen.dtype).kind != NUMBER or not (<DType>seen.dtype).size:
         return False
-    seen.data, seen.rank, seen.frozen = <char *>tensor.data + tensor.byte_offset, tensor.ndim, False
-    seen.span = rlx_shape_bytes(tensor.shape, tensor.ndim, tensor.bits)
+    seen.data, seen.frozen = <char *>tensor.data + tensor.byte_offset, False
+    seen.dims, seen.rank, seen.span = tensor.shape, tensor.ndim, rlx_shape_bytes(tensor.shape, tensor.ndim, tensor.bits)
     cdef Foreign memory = Foreign(seen.data, tensor.ndim, tensor.shape, tensor.strides, 1, False)
-    if seen.span < 0 or not is_contiguous(&memory) or <uintptr_t>seen.data & ((<DType>seen.dtype).align - 1):
-        return False
-    for axis in range(tensor.ndim):  # torch's own may move once it has let go of the GIL, as is_neg does
-        seen.own_dims[axis] = tensor.shape[axis]
-    seen.dims = seen.own_dims
-    return not obj.requires_grad and not is_negated(obj)
+    return seen.span >= 0 and is_contiguous(&memory) and not <uintptr_t>seen.data & ((<DType>seen.dtype).align - 1)
 
 
 cdef Buffer from_torch(obj, stream, bint gather, bint lasting):
+    cdef Glance seen
     if overrides_dispatch(obj):
         raise declined(obj, "its class overrides __torch_dispatch__", True)
     if gather:
@@ -63,6 +64,8 @@ cdef Buffer from_torch(obj, stream, bint gather, bint lasting):
         raise LayoutError("the tensor's memory lacks its pending negation", fix="copy it with rb.array")
     elif lasting:  # an export holds the tensor, whose storage `tensor.data = ...` would free; an alias keeps that
         obj = obj.detach()
+    if not lasting and locate_tensor(obj, &seen):
+        return from_glance(&seen, obj)
     cdef Buffer buffer = from_exchange_table(obj, stream, gather)
     if buffer is None:
         buffer = from_dlpack_protocol(obj, stream, gather)

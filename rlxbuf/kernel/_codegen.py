@@ -88,7 +88,7 @@ def _cpu_loop(program: Program, types: Types) -> str:
     if program.where is None:
         return f"{start} {{\n{independent}\n    for (int64_t i = rlx_begin; i < rlx_end; i++) {_call(program, 'i')}\n}}"
     # Inlined, the loop over the list would lose its pragma in gcc 12.
-    return f"""__attribute__((noinline))
+    return f"""__attribute__((__noinline__))
 static void rlx_listed(const int64_t *RLX_RESTRICT rlx_list, const int64_t rlx_count, {", ".join(formals)}) {{
 {independent}
     for (int64_t rlx_k = 0; rlx_k < rlx_count; rlx_k++) {_call(program, "rlx_list[rlx_k]")}

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from rlxbuf._csrc cimport RLX_OP_KERNEL, rlx_kernel, rlx_op
-from rlxbuf.buffer._buffer cimport Glance
+from rlxbuf.buffer._buffer cimport INLINE_RANK, Glance
 from rlxbuf.kernel._signature cimport Signature
 from rlxbuf.runtime._device cimport CPU, Device
 from rlxbuf.runtime._queue cimport Operand
@@ -15,6 +15,11 @@ cdef enum:
     MISSES_PER_ENTRY = 11  # remembering each call would slow a loop over many sets of buffers by a quarter
 
 
+ctypedef struct KnownArray:
+    Glance seen
+    int64_t dims[INLINE_RANK]
+
+
 # A call that has passed its checks. `op.call.code` is NULL while there is none.
 ctypedef struct Recent:
     rlx_op op
@@ -22,7 +27,7 @@ ctypedef struct Recent:
     void *args[RECENT_PARAMS]
     int64_t dims[RECENT_PARAMS]
     uint64_t values[RECENT_PARAMS]
-    Glance arrays[RECENT_PARAMS]
+    KnownArray arrays[RECENT_PARAMS]
 
 
 @cython.final

@@ -18,15 +18,15 @@ cdef inline bint is_plain_number(PyObject *item) noexcept:
     return type(<object>item) is float or type(<object>item) is int or type(<object>item) is bool
 
 
-cdef inline bint is_same_array(PyObject *item, const Glance *before) noexcept:
+cdef inline bint is_same_array(PyObject *item, const KnownArray *before) noexcept:
     cdef Glance now
     cdef int axis
-    if not glance_at_array(item, &now) or now.data != before.data or now.dtype != before.dtype:
+    if not glance_at_array(item, &now) or now.data != before.seen.data or now.dtype != before.seen.dtype:
         return False
-    if now.rank != before.rank or now.frozen != before.frozen:
+    if now.rank != before.seen.rank or now.frozen != before.seen.frozen:
         return False
     for axis in range(now.rank):
-        if now.dims[axis] != before.own_dims[axis]:
+        if now.dims[axis] != before.dims[axis]:
             return False
     return True
 
@@ -90,16 +90,16 @@ cdef inline void note_miss(Kernel kernel, Signature signature, const rlx_op *op,
 
 
 cdef void remember(Kernel kernel, Recent *recent, const rlx_op *op, PyObject **given) noexcept:
-    cdef Glance *array
+    cdef KnownArray *array
     cdef int k, axis
     for k in range(kernel.code.param_count):
         recent.args[k], array = op.call.args[k], &recent.arrays[k]
         if kernel.code.value_offset[k] >= 0:
             recent.serials[k], recent.args[k] = 0, <char *>recent.values + kernel.code.value_offset[k]
-        elif glance_at_array(given[k], array):
+        elif glance_at_array(given[k], &array.seen):
             recent.serials[k] = UINT64_MAX
-            for axis in range(array.rank):
-                array.own_dims[axis] = array.dims[axis]
+            for axis in range(array.seen.rank):
+                array.dims[axis] = array.seen.dims[axis]
         else:
             recent.serials[k] = (<Buffer>given[k]).serial
     for k in range(kernel.code.dim_count):

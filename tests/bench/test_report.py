@@ -21,7 +21,7 @@ def test_row_is_judged_against_its_fastest_peer(target, shown):
 def test_a_floor_gives_the_ceiling_and_is_no_peer():
     contenders = [Contender(name, "pass", {}, bool, is_floor=name == "floor") for name in ("rlxbuf", "floor", "peer")]
     result = summarize(Row("Group", "work", 6, lambda _: contenders), contenders, [[2e-6], [1e-6], [5e-6]])
-    assert "| work | 2 µs | peer | 5 µs | 2.50 | 6 | **no** | 5.00 |" in report.table([result], Peers(), FULL)
+    assert "| work | 2 µs | peer | 5 µs | 2.50 | 6 | **no** | 5.00, floor |" in report.table([result], Peers(), FULL)
 
 
 def test_missing_peer_is_named_and_its_row_meets_nothing(monkeypatch):

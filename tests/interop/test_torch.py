@@ -127,6 +127,22 @@ def test_kernel_refuses_what_wrap_would_and_names_the_argument(axpy, make, error
     assert y.tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("call", ["run", "reset_lanes"])
+def test_memory_is_located_after_the_tensor_has_answered(axpy, call):
+    class Moves(torch.Tensor):
+        def is_neg(self):
+            self.data = torch.zeros(2)
+            return False
+
+    before = torch.zeros(2)
+    y = torch.Tensor._make_subclass(Moves, before)
+    if call == "run":
+        axpy.run(y, torch.ones(2), 3.0)
+    else:
+        rb.reset_lanes(y, 3.0, np.ones(2, bool))
+    assert (y.tolist(), before.tolist()) == ([3, 3], [0, 0])
+
+
 def test_tensor_without_a_table_goes_through_its_python_export(axpy):
     class Older(torch.Tensor):
         __dlpack_c_exchange_api__ = None

@@ -1,5 +1,7 @@
 """A call that is repeated reuses its checks. Nothing that differs from the remembered call may slip through."""
 
+import array
+
 import numpy as np
 import pytest
 
@@ -122,6 +124,13 @@ def test_an_array_that_a_scalars_conversion_changes_is_not_remembered_as_checked
         run(a, Meddles(0), y, 0)
         with pytest.raises(rb.ShapeError):
             run(a, 0, y, 0)
+
+
+def test_other_foreign_memory_is_never_taken_for_a_buffer(run, a):
+    y = array.array("q", [0, 0])
+    for step in range(ENOUGH):
+        run(a, step, y, 0)
+        assert y.tolist() == [201 + step, 202 + step]
 
 
 def test_a_capture_records_a_repeat(run, a, y):

@@ -100,7 +100,8 @@ def test_a_dispatch_and_a_graph_give_zeros_elsewhere(device):
 
 def test_the_users_names_and_macros_do_not_reach_the_scan():
     params = [rb.InOut("list", rb.i32, "end"), rb.In("flags", rb.bool, "end"), rb.Scalar("next", rb.i32)]
-    program = rb.Program("p", params, where="flags", header="#define count 5", body="list[i] = next + count;")
+    header = "#define count 5\n#define noinline __attribute__((noinline))"
+    program = rb.Program("p", params, where="flags", header=header, body="list[i] = next + count;")
     y = rb.zeros(2, rb.i32)
     program.compile().run(y, rb.array([False, True]), 1)
     assert y.tolist() == [0, 6]
