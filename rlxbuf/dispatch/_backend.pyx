@@ -169,11 +169,13 @@ cdef list dispatch(Backend owner, program, inputs, Form form, DType pod, Outputs
             switch_program(call, program)
         call.form = form
         if method is not None:
+            call.is_bound = False
             return run_in_subclass(call, method, type(owner).__name__, inputs, pod, outputs, options, stream)
         hold_inputs(call, inputs)
         if call.can_repeat and call.kernel is not None and outputs is not None:
             if stream is None and options.sizes is None and run_repeat(call, pod, outputs, options.budget):
                 return None
+        call.is_bound = False
         return run_planned(call, pod, outputs, options, stream)
     finally:
         drop_inputs(call)

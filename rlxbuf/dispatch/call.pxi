@@ -51,12 +51,14 @@ ctypedef struct Argument:
     bint by_length  # only its length counts, not its shape
     int64_t span  # the bytes that the kernel sees
     int64_t offset  # in the scratch, or -1
+    uint64_t serial  # of the buffer, while the call `is_bound`
 
 
 ctypedef struct Result:
     int binding
     bint half_byte  # the last visible byte holds one packed value
     rlx_output_layout layout
+    uint64_t serial  # of the slot, while the call `is_bound`
 
 
 # The working state of one running dispatch. A backend keeps idle ones, with their scratch, for later calls.
@@ -72,6 +74,8 @@ cdef class Call:
     cdef Form form
     cdef int input_count, result_count
     cdef bint can_repeat  # on the CPU, with whole, unpacked outputs that the inputs' shapes settle
+    cdef bint is_bound  # `dims` and the next two are as `bind_repeat` left them
+    cdef int64_t input_bytes, slot_bytes
     cdef PyObject *flat_key  # of the one dtype of all buffers, if every output has rank 1
     cdef int64_t dims[RLX_MAX_DIMS]
     cdef Argument arguments[RLX_MAX_PARAMS]
@@ -118,6 +122,7 @@ cdef int switch_program(Call call, program) except -1:
     cdef Signature signature = program._signature
     cdef Kernel kernel = program._kernels.get(call.home)
     call.program, call.signature, call.kernel = program, signature, kernel
+    call.is_bound = False
     survey(call)
     return 0
 
