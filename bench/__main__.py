@@ -12,6 +12,7 @@ if not __package__:  # `python bench` measures the installed rlxbuf, so the chec
 
 from bench.peers import CACHE, MODULES, Peers, use_one_thread
 from bench.results import Result, Row, measure
+from bench.runs import RecordedPeers, medians, run_apart
 from bench.timing import FULL, QUICK, Effort
 
 
@@ -21,6 +22,7 @@ def arguments() -> argparse.ArgumentParser:
     parser.add_argument("--peers", nargs="+", choices=MODULES, default=MODULES, metavar="PEER", help=", ".join(MODULES))
     parser.add_argument("--list", action="store_true", help="name the rows and stop")
     parser.add_argument("--quick", action="store_true", help="check every contender and time a single call")
+    parser.add_argument("--runs", type=int, default=1, help="run this many processes, and keep each row's median")
     parser.add_argument("--verbose", action="store_true", help="show every contender's time, not only the fastest")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="folder for the results (%(default)s)")
     return parser
@@ -75,6 +77,8 @@ def write(results: list[Result], peers: Peers, effort: Effort, folder: Path) -> 
 def main() -> None:
     parser = arguments()
     options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
     use_one_thread()
     os.environ.setdefault("RLXBUF_CACHE_DIR", str(CACHE / "rlxbuf"))
     from bench.rows import ROWS  # NumPy and rlxbuf read the environment as they load
@@ -90,6 +94,11 @@ def main() -> None:
     except OSError as error:
         parser.error(f"--out: {error}. Fix: name a folder that can be written.")
     peers, effort = Peers(options.peers), QUICK if options.quick else FULL
+    if options.runs > 1:
+        flags = [f"--{flag}" for flag in ("quick", "verbose") if getattr(options, flag)]
+        records = run_apart(["--peers", *options.peers, *flags, "--", *options.filter], options.runs)
+        write(medians(rows, records), RecordedPeers(records[0]), effort, options.out)
+        return
     results, failed = run(rows, peers, effort, options.verbose)
     write(results, peers, effort, options.out)
     if failed:

@@ -4,6 +4,7 @@ from bench import peers as peer_list
 from bench import report
 from bench.peers import Peers
 from bench.results import Row, measure, summarize
+from bench.runs import medians
 from bench.timing import FULL, QUICK, Contender
 
 
@@ -22,6 +23,12 @@ def test_a_floor_gives_the_ceiling_and_is_no_peer():
     contenders = [Contender(name, "pass", {}, bool, is_floor=name == "floor") for name in ("rlxbuf", "floor", "peer")]
     result = summarize(Row("Group", "work", 6, lambda _: contenders), contenders, [[2e-6], [1e-6], [5e-6]])
     assert "| work | 2 µs | peer | 5 µs | 2.50 | 6 | **no** | 5.00, floor |" in report.table([result], Peers(), FULL)
+
+
+def test_several_runs_give_each_row_its_median():
+    results = [result_of(2, rlxbuf=[1e-6], peer=[seconds]) for seconds in (9e-6, 1e-6, 3e-6, 4e-6)]
+    records = [report.record([result], Peers(), FULL) for result in results]
+    assert medians([results[0].row], records)[0].peers == results[2].peers
 
 
 def test_missing_peer_is_named_and_its_row_meets_nothing(monkeypatch):
