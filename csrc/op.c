@@ -103,11 +103,13 @@ static inline int64_t run_call_if_short(const rlx_call_op *call) {
 
 int64_t rlx_op_run_if_short(const rlx_op *op) {
     int is_long = 0;
-    if (op->kind == RLX_OP_KERNEL) return run_call_if_short(&op->call);
-    if (op->kind == RLX_OP_FILL) is_long = op->fill.bytes >= RLX_PARALLEL_BYTES;
-    if (op->kind == RLX_OP_COPY) is_long = op->copy.bytes >= RLX_PARALLEL_BYTES / 2;
-    if (op->kind == RLX_OP_CAST) is_long = op->cast.count >= LONG_CAST_VALUES;
-    if (op->kind == RLX_OP_RESET_LANES) is_long = rlx_lanes_work(&op->reset) >= RLX_PARALLEL_BYTES;
+    switch (op->kind) {
+    case RLX_OP_KERNEL: return run_call_if_short(&op->call);
+    case RLX_OP_FILL: is_long = op->fill.bytes >= RLX_PARALLEL_BYTES; break;
+    case RLX_OP_COPY: is_long = op->copy.bytes >= RLX_PARALLEL_BYTES / 2; break;
+    case RLX_OP_CAST: is_long = op->cast.count >= LONG_CAST_VALUES; break;
+    case RLX_OP_RESET_LANES: is_long = rlx_lanes_work(&op->reset) >= RLX_PARALLEL_BYTES; break;
+    }
     return is_long ? RLX_OP_IS_LONG : rlx_op_run_in_default_fp(op);
 }
 

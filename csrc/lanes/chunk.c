@@ -136,20 +136,20 @@ INLINE void fill_rows(char *dst, const rlx_pattern *value, int64_t run, selectio
     }
 }
 
+INLINE void finish_copies(row_copy *held, selection chosen) {
+    if (held->run) copy_rows(*held, chosen);
+    held->run = 0;
+}
+
 /* Holds each copy back until the next is known: narrow rows of one width go a quarter faster two at a time. */
 INLINE void queue_copy(row_copy *held, row_copy next, selection chosen) {
     if (held->run == next.run && next.run <= LINE_BYTES && !is_whole(chosen)) {
         move_rows(*held, next, TWO_COPIES, chosen);
         held->run = 0;
     } else {
-        if (held->run) copy_rows(*held, chosen);
+        finish_copies(held, chosen);
         *held = next;
     }
-}
-
-INLINE void finish_copies(row_copy *held, selection chosen) {
-    if (held->run) copy_rows(*held, chosen);
-    held->run = 0;
 }
 
 INLINE void reset_by_state(const rlx_lanes *reset, const rlx_chunk *c, selection chosen) {
@@ -201,7 +201,7 @@ INLINE void move_line(char *dst, const char *src, int64_t onward) {
     ((half_line *)dst)[1] = ((const half_line *)src)[1];
 }
 
-/* Where few wide rows are selected, going state by state would leave too few rows to prefetch along. */
+/* Wide rows go faster lane by lane, since the prefetching then runs on from one state to the next. */
 INLINE void reset_wide_by_lane(const rlx_lanes *reset, const rlx_chunk *c, selection chosen) {
     const rlx_lane_state *first = reset->states, *end = first + reset->count;
     for (int k = 0; k < chosen.count; k++) {

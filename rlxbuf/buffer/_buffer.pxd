@@ -76,6 +76,7 @@ cdef bint glance_at_array(PyObject *obj, Glance *seen) noexcept  # NumPy's alone
 cdef Buffer raw_bytes(object data, str what)
 
 cdef int refuse_readonly(str what) except -1
+cdef int refuse_leftover(str subject, DType dtype) except -1  # `subject` ends in its verb, as in "7 bytes are"
 
 # Converts a scalar for a fill or a reset. The result must be kept for as long as the pattern is in use.
 cdef object make_pattern(rlx_pattern *pattern, DType dtype, object value, str what)

@@ -22,6 +22,7 @@ from rlxbuf.buffer._buffer cimport (
     new_pinned,
     parse_shape,
     raw_bytes,
+    refuse_leftover,
     shape_bytes,
     shape_tuple,
 )
@@ -71,22 +72,16 @@ def zeros(shape, dtype, device="cpu", *, pinned=False, stream=None):
     return allocate(shape, dtype, device, pinned, True, stream)
 
 
-cdef inline Buffer allocate_plainly(PyObject *shape, PyObject *dtype, bint zeroed):
-    cdef int64_t dims[RLX_MAX_RANK]
-    cdef int rank = parse_shape(<object>shape, dims, False)
-    return new_host(dims, rank, as_dtype(<object>dtype), zeroed)
-
-
 cdef object empty_shortcut(PyObject *module, PyObject **args, Py_ssize_t positional, PyObject *names):
     if positional != 2 or names != NULL:
         return any_empty(module, args, positional, names)
-    return allocate_plainly(args[0], args[1], False)
+    return allocate(<object>args[0], <object>args[1], "cpu", False, False, None)
 
 
 cdef object zeros_shortcut(PyObject *module, PyObject **args, Py_ssize_t positional, PyObject *names):
     if positional != 2 or names != NULL or open_captures:
         return any_zeros(module, args, positional, names)
-    return allocate_plainly(args[0], args[1], True)
+    return allocate(<object>args[0], <object>args[1], "cpu", False, True, None)
 
 
 cdef FastCall any_empty = add_shortcut(empty, empty_shortcut), any_zeros = add_shortcut(zeros, zeros_shortcut)
@@ -128,10 +123,7 @@ def decode(data, dtype, shape=None):
     cdef DType element = as_dtype(dtype)
     cdef Buffer source = raw_bytes(data, "decode: data")
     if element.size and source.span % element.size:
-        raise ShapeError(
-            f"decode: {source.span} bytes are not a whole number of {element.size}-byte values of {element}",
-            fix="check the dtype and the length, or cut the data to whole values",
-        )
+        refuse_leftover(f"decode: {source.span} bytes are", element)
     if shape is None:
         dims[0] = source.span // element.size if element.size else 2 * source.span
     else:

@@ -190,11 +190,7 @@ cdef object declined(obj, error, bint gather):
 
 
 cdef inline bint glance(object obj, Glance *seen) except -1:
-    if open_captures:
-        return False
-    if (<PyObject *>obj).ob_type == ndarray_type:
-        return glance_at_array(<PyObject *>obj, seen)
-    return glance_at_tensor(obj, seen)
+    return not open_captures and (glance_at_array(<PyObject *>obj, seen) or glance_at_tensor(obj, seen))
 
 
 cdef inline Buffer from_glance(const Glance *seen, owner):

@@ -183,9 +183,9 @@ cdef inline int64_t rescaled(int64_t count, DType source, DType target) except -
     return -1 if nbytes % target.size else nbytes // target.size
 
 
-cdef int refuse_leftover(str what, DType dtype) except -1:
+cdef int refuse_leftover(str subject, DType dtype) except -1:
     raise ShapeError(
-        f"{what} is not a whole number of {f'{dtype.size}-byte' if dtype.size else '4-bit'} values of {dtype}",
+        f"{subject} not a whole number of {f'{dtype.size}-byte' if dtype.size else '4-bit'} values of {dtype}",
         fix="check the dtype and the length, or cut the data to whole values",
     )
 
@@ -212,7 +212,7 @@ cdef inline int rescaled_shape(Buffer source, DType dtype, int64_t *dims) except
         dims[axis] = source.dims[axis]
     dims[rank - 1] = rescaled(dims[rank - 1], source.element, dtype)
     if dims[rank - 1] < 0:
-        refuse_leftover(f"the last axis of {describe(source)}", dtype)
+        refuse_leftover(f"the last axis of {describe(source)} is", dtype)
     if not source.span:  # otherwise the bytes bound the shape
         shape_bytes(dims, rank, dtype)
     return rank
@@ -226,7 +226,7 @@ cdef int prefix_shape(Buffer source, DType dtype, shape, int64_t *dims) except -
     elif source.element.size:
         room = 2 * source.span
     if resolve_shape(dims, rank, room, source, dtype) and dtype.size and source.span % dtype.size:
-        refuse_leftover(f"{describe(source)}, of {source.span} bytes,", dtype)
+        refuse_leftover(f"{describe(source)}, of {source.span} bytes, is", dtype)
     cdef int64_t count = rlx_shape_count(dims, rank)
     if count > room:
         refuse_shape(source, dims, rank, dtype)

@@ -18,7 +18,7 @@ from rlxbuf._csrc cimport (
     rlx_shape_count,
 )
 from rlxbuf._pytypes cimport seal
-from rlxbuf.buffer._buffer cimport Buffer, HostBuffer, describe, is_buffer, raw_bytes, wrap_argument
+from rlxbuf.buffer._buffer cimport Buffer, HostBuffer, describe, is_buffer, raw_bytes, refuse_leftover, wrap_argument
 from rlxbuf.dtypes._dtype cimport DType, number_type
 from rlxbuf.dtypes._scalars cimport store_scalar
 from rlxbuf.kernel._kernel cimport Kernel
@@ -202,13 +202,6 @@ cdef int refuse_pod(Call call, int binding, DType dtype) except -1:
     )
 
 
-cdef int refuse_leftover(str what, int64_t nbytes, DType dtype) except -1:
-    raise ShapeError(
-        f"{what} has {nbytes} bytes, which is not a whole number of {dtype.size}-byte values of {dtype}",
-        fix="check the dtype and the length, or cut the data to whole values",
-    )
-
-
 cdef int take_scalar(Call call, int binding) except -1:
     cdef char *value = <char *>call.values + call.signature.value_offset[binding]
     call.args[binding] = value
@@ -284,7 +277,7 @@ cdef int check_length(Call call, int binding) except -1:
     cdef DType dtype = <DType>declared.dtype
     cdef int axis
     if dtype.size and buffer.span % dtype.size:
-        refuse_leftover(input_label(call, binding), buffer.span, dtype)
+        refuse_leftover(f"{input_label(call, binding)} has {buffer.span} bytes, which is", dtype)
     for axis in range(declared.rank):
         if declared.shape[axis] < 0 and call.dims[~declared.shape[axis]] < 0:
             name = call.signature.dim_names[~declared.shape[axis]]

@@ -70,7 +70,9 @@ cdef list returned_bytes(Call call, returned, DispatchConfig config, str backend
 
 cdef int check_piece(Call call, Py_ssize_t index, Buffer piece, DType dtype, str backend) except -1:
     if dtype.size and piece.span % dtype.size:
-        refuse_leftover(f"{output_label(call, index)} of {backend}.dispatch_bytes", piece.span, dtype)
+        refuse_leftover(
+            f"{output_label(call, index)} of {backend}.dispatch_bytes has {piece.span} bytes, which is", dtype
+        )
     if call.signature.count and piece.span != <int64_t>call.results[index].layout.read_size:
         raise ShapeError(
             f"{output_label(call, index)} of {backend}.dispatch_bytes has {piece.span} bytes, but program "

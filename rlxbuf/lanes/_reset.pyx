@@ -223,10 +223,14 @@ cdef inline int add_state(Plan *plan, Buffer state, reset_to, axis, save, stream
     return 0
 
 
+cdef inline bint overlap(const Region *a, const Region *b) noexcept:
+    return a.start < b.end and b.start < a.end
+
+
 cdef inline bint is_written_over(const Region *regions, int count, const Region *region) noexcept:
     cdef int k
     for k in range(count):
-        if regions[k].start < region.end and region.start < regions[k].end and regions[k].role <= SAVE:
+        if overlap(&regions[k], region) and regions[k].role <= SAVE:
             return True
     return False
 
@@ -237,7 +241,7 @@ cdef bint may_overlap(const Region *regions, int count) noexcept:
     for k in range(count):
         if regions[k].role <= SAVE:
             for other in range(count):
-                if regions[other].start < regions[k].end and regions[k].start < regions[other].end and other != k:
+                if overlap(&regions[other], &regions[k]) and other != k:
                     return True
     return False
 

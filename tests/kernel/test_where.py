@@ -68,11 +68,11 @@ def test_any_nonzero_value_selects_as_in_a_reset(device, dtype, values, selected
 
 
 def test_a_body_may_clear_its_own_entry_and_any_nonzero_byte_is_true(device):
-    params = [rb.InOut("todo", rb.bool, "n"), rb.InOut("y", rb.i32, ("n", 2))]
-    kernel = rb.Program("once", params, where="todo", body="todo[i] = false; y[2 * i + 1]++;").compile(device)
-    todo, y = rb.array([0, 2, 128] * 30, rb.u8, device).view(rb.bool), rb.zeros((90, 2), rb.i32, device)
+    params = [rb.InOut("due", rb.bool, "n"), rb.InOut("y", rb.i32, ("n", 2))]
+    kernel = rb.Program("once", params, where="due", body="due[i] = false; y[2 * i + 1]++;").compile(device)
+    due, y = rb.array([0, 2, 128] * 30, rb.u8, device).view(rb.bool), rb.zeros((90, 2), rb.i32, device)
     with rb.capture(device) as tick:
-        kernel.run(todo, y)
+        kernel.run(due, y)
     tick.replay(2)
     assert y.to_host().tolist() == [[0, 0], [0, 1], [0, 1]] * 30
 
