@@ -8,7 +8,8 @@ ENVS := build/$(TAG)
 SOURCES := setup.py pyproject.toml MANIFEST.in README.md \
 	$(shell find csrc rlxbuf -type f -not -name '*.so' -not -name '*.pyc' -not -path '*/_portable/*')
 
-.PHONY: demo test test-interop test-sanitize coverage lint bench bench-growth build wheel gpu-check clean
+.PHONY: demo test exhaustive exhaustive-bodies test-interop test-sanitize coverage lint bench bench-growth build wheel
+.PHONY: gpu-check clean
 .SECONDARY:
 $(VERBOSE).SILENT:
 .DEFAULT_GOAL := demo
@@ -18,6 +19,12 @@ demo: $(ENVS)/demo/.installed
 
 test: $(ENVS)/test/.installed
 	$(call in,test) pytest $(PYTEST_ARGS)
+
+exhaustive: exhaustive-casts exhaustive-bodies
+
+# COMPILERS may name others, as in COMPILERS="gcc-12 gcc-15 clang".
+exhaustive-bodies: $(ENVS)/test/.installed
+	$(call in,test) python tests/differential/compare.py $(COMPILERS)
 
 test-interop: $(ENVS)/interop/.installed
 	$(call in,interop) pytest tests/interop

@@ -5,12 +5,13 @@
 #include "cpu.h"
 #include "sizes.h"
 #include "threads.h"
+#include "watch.h"
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
 #endif
 
-enum { TASK_BYTES = 256 << 10, SEED_BYTES = 4096, LINE = 64 };
+enum { TASK_BYTES = 256 << 10, MOVE_BYTES = 4 << 20, SEED_BYTES = 4096, LINE = 64 };
 
 typedef struct {
     char *dst;
@@ -43,10 +44,21 @@ static void copy_task(void *context, int64_t task) {
     memcpy(job->dst + at + done, job->src + at + done, (size_t)(bytes - done));
 }
 
+/* In parts, so that it can be stopped, starting at the end from which no part overwrites the source of a later one. */
+static void move_overlapping(char *dst, const char *src, int64_t bytes) {
+    for (int64_t done = 0; done < bytes && !rlx_watch_stops(rlx_watch_current()); done += MOVE_BYTES) {
+        int64_t part = rlx_smaller(MOVE_BYTES, bytes - done), at = dst < src ? done : bytes - done - part;
+        memmove(dst + at, src + at, (size_t)part);
+    }
+}
+
 void rlx_copy(void *dst, const void *src, int64_t bytes) {
-    if (bytes < RLX_PARALLEL_BYTES / 2 || rlx_overlap(dst, bytes, src, bytes) ||
-        (bytes < RLX_STREAM_BYTES && rlx_num_threads() == 1)) {
+    if (bytes < RLX_PARALLEL_BYTES / 2 || (bytes < RLX_STREAM_BYTES && rlx_num_threads() == 1)) {
         if (bytes) memmove(dst, src, (size_t)bytes);
+        return;
+    }
+    if (rlx_overlap(dst, bytes, src, bytes)) {
+        move_overlapping(dst, src, bytes);
         return;
     }
     byte_job job = {.dst = dst, .src = src, .bytes = bytes, .task_bytes = TASK_BYTES};

@@ -9,17 +9,24 @@
 #include "lanes/lanes.h"
 #include "pace.h"
 #include "portable/scalar.h"
+#include "watch.h"
 
 #define RLX_MAX_PARAMS 256
 #define RLX_MAX_DIMS 64
 #define RLX_MAX_PARAM_BYTES 4096
 
+/* A native function returns a status. A body returns how many indices at the end of the range it has left for another
+ * call: one with loops runs only a few at a time, so that its caller can look at the clock. */
 typedef int (*rlx_kernel_fn)(void *const *args, const int64_t *dims, int64_t begin, int64_t end);
 
 /* A compiled kernel, shared by all its calls. */
 typedef struct {
     rlx_kernel_fn fn; /* on the CPU */
     int native;       /* the user's own function: called once, never under the interpreter's lock */
+    int is_unbounded; /* an index may take any time, or `mend_bools` must run first */
+    /* Makes each bool that the body may read and write 0 or 1, as C needs. NULL if it has none. */
+    rlx_kernel_fn mend_bools;
+    void *mend_bools_on_cuda;
     int param_count, dim_count;
     int value_bytes;             /* of all scalars together */
     const int32_t *value_offset; /* per parameter: where its scalar lies among the values, or -1 for a buffer */
@@ -72,15 +79,25 @@ typedef struct {
     };
 } rlx_op;
 
-/* Runs an op on the CPU. Returns 0, a native kernel's nonzero status, or one more than a cast's first bad index. */
+#define RLX_OP_IS_LONG INT64_MIN
+#define RLX_OP_STOPPED (INT64_MIN + 1) /* by its watch, with its outputs partly written */
+
+/* Runs an op on the CPU, for a caller that holds the interpreter's lock. Long work releases that and can be stopped.
+ * A body's op is not read after that.
+ * Returns 0, a native kernel's nonzero status, one more than a cast's first bad index, or RLX_OP_STOPPED. */
 int64_t rlx_op_run(const rlx_op *op);
 
-/* The same, for a caller that has called rlx_fp_enter. */
-int64_t rlx_op_run_in_default_fp(const rlx_op *op);
+/* The same, for a caller that has begun a watch and called rlx_fp_enter. */
+int64_t rlx_op_run_watched(const rlx_op *op, rlx_watch *watch);
 
-/* Runs the op, unless it may take so long that other threads should not wait for it: then returns RLX_OP_IS_LONG. */
+/* Runs an op that is no kernel, on this thread's watch if it has one. */
+int64_t rlx_op_run_built_in(const rlx_op *op);
+
+/* The same without ever releasing the lock: for an op that is too long for that, it returns RLX_OP_IS_LONG. */
 int64_t rlx_op_run_if_short(const rlx_op *op);
-#define RLX_OP_IS_LONG INT64_MIN
+
+/* A bound on the op's work, in the unit of RLX_UNWATCHED_WORK. It is over that where there is no bound. */
+int64_t rlx_op_most_work(const rlx_op *op);
 
 /* A copy that owns everything the op points to except the buffers and the kernel. Release it with free. */
 rlx_op *rlx_op_clone(const rlx_op *op);

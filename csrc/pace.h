@@ -1,5 +1,7 @@
 /* How long user code takes. Its source does not tell, so some calls are timed and the rest are predicted.
- * A prediction chooses threads and whether to release the interpreter's lock; it never changes a result. */
+ *
+ * A prediction only chooses how a call starts. The data may have made it a million times too low, so work whose time
+ * has no bound also reads the coarse clock as it goes. No timing changes a result. */
 #ifndef RLX_PACE_H
 #define RLX_PACE_H
 
@@ -9,29 +11,36 @@
 /* Work this long repays letting other Python threads run, and twice this repays waking a worker. */
 #define RLX_LONG_NS 100000.0f
 
-/* Up to here, reading the clock at every call would show. */
+/* Up to here, reading the precise clock at every call would show. */
 #define RLX_SHORT_NS 5000.0f
 
-typedef struct {
-    _Atomic float ns_per_unit; /* 0 until measured */
-    _Atomic unsigned calls;
-} rlx_pace;
+/* How many indices of a body without loops, or cache lines of other work, may pass between two looks at the clock. */
+#define RLX_UNWATCHED_WORK 16384
 
-int64_t rlx_now_ns(void);
+typedef struct {
+    _Atomic float ns_per_unit; /* 0 while unknown */
+    _Atomic int64_t untimed;   /* the work that may pass before the next timing */
+} rlx_pace;
 
 static inline float rlx_pace_predict(const rlx_pace *pace, int64_t units) {
     return atomic_load_explicit(&pace->ns_per_unit, memory_order_relaxed) * (float)units;
 }
 
-/* Whether to time this call: always if the clock's cost is lost in it, else now and then. */
-static inline int rlx_pace_due(rlx_pace *pace, float predicted_ns) {
-    unsigned calls = atomic_load_explicit(&pace->calls, memory_order_relaxed);
-    atomic_store_explicit(&pace->calls, calls + 1, memory_order_relaxed);
-    return calls % 64 == 0 || predicted_ns > RLX_SHORT_NS;
+/* Whether this call may go untimed: it is short, and one of the last 64 was timed; of fewer if they are large. */
+static inline int rlx_pace_trusted(rlx_pace *pace, float predicted_ns, int64_t work) {
+    int64_t left = atomic_load_explicit(&pace->untimed, memory_order_relaxed) - 1024 - work;
+    if (predicted_ns == 0 || predicted_ns > RLX_SHORT_NS || left < 0) return 0;
+    atomic_store_explicit(&pace->untimed, left, memory_order_relaxed);
+    return 1;
 }
 
 static inline void rlx_pace_record(rlx_pace *pace, int64_t ns, float units) {
     atomic_store_explicit(&pace->ns_per_unit, (float)(ns + 1) / units, memory_order_relaxed);
+    atomic_store_explicit(&pace->untimed, 4 * RLX_UNWATCHED_WORK, memory_order_relaxed);
+}
+
+static inline void rlx_pace_forget(rlx_pace *pace) {
+    atomic_store_explicit(&pace->ns_per_unit, 0, memory_order_relaxed);
 }
 
 #endif

@@ -1,11 +1,13 @@
+#define _POSIX_C_SOURCE 200809L
 #include "schedule.h"
 
 #include <stdlib.h>
 
+#include "clock.h"
 #include "cpu.h"
 #include "sizes.h"
 
-enum { SLICE_NS = 20000000, CLOCK_INTERVAL_NS = 20000 };
+enum { CLOCK_INTERVAL_NS = 20000, OPS_BETWEEN_CHECKS = 16 };
 
 int rlx_schedule_append(rlx_schedule *schedule, const rlx_op *op) {
     if (schedule->count == schedule->capacity) {
@@ -18,7 +20,7 @@ int rlx_schedule_append(rlx_schedule *schedule, const rlx_op *op) {
     rlx_op *clone = rlx_op_clone(op);
     if (!clone) return -1;
     schedule->ops[schedule->count++] = clone;
-    schedule->has_native |= op->kind == RLX_OP_KERNEL && op->call.code->native;
+    schedule->most_work += 1 + rlx_smaller(rlx_op_most_work(op), RLX_UNWATCHED_WORK);
     return 0;
 }
 
@@ -29,24 +31,22 @@ void rlx_schedule_truncate(rlx_schedule *schedule, int64_t count) {
     *schedule = (rlx_schedule){0};
 }
 
-int rlx_schedule_is_long(const rlx_schedule *schedule, int64_t times) {
-    float predicted = rlx_pace_predict(&schedule->pace, times);
-    return schedule->has_native || predicted == 0 || predicted >= RLX_LONG_NS;
+/* No kernel in a short, bounded step is worth timing or sharing out. */
+static inline int64_t run_unwatched(const rlx_op *op) {
+    if (op->kind != RLX_OP_KERNEL) return rlx_op_run_built_in(op);
+    return op->call.code->fn(op->call.args, op->call.dims, 0, op->call.over);
 }
 
-/* No kernel in a short step is worth timing or sharing out. The step itself is timed, and so cannot grow unseen. */
-static inline int64_t run_in_short_step(const rlx_op *op) {
-    if (op->kind != RLX_OP_KERNEL) return rlx_op_run_in_default_fp(op);
-    const rlx_call_op *call = &op->call;
-    return call->code->fn(call->args, call->dims, 0, call->over);
-}
-
-static inline __attribute__((always_inline)) void run_steps(const rlx_schedule *schedule, int64_t until, int is_short,
-                                                            rlx_replayed *done) {
+/* Without a watch, the steps must be short and bounded. */
+static inline __attribute__((always_inline)) void run_steps(const rlx_schedule *schedule, int64_t until,
+                                                            rlx_watch *watch, rlx_replayed *done) {
     rlx_op *const *first = schedule->ops, *const *end = first + schedule->count;
     for (; done->steps < until; done->steps++) {
         for (rlx_op *const *op = first; op < end; op++) {
-            int64_t status = is_short ? run_in_short_step(*op) : rlx_op_run_in_default_fp(*op);
+            int64_t status;
+            if (!watch) status = run_unwatched(*op);
+            else if ((op - first + 1) % OPS_BETWEEN_CHECKS == 0 && rlx_watch_stops(watch)) status = RLX_OP_STOPPED;
+            else status = rlx_op_run_watched(*op, watch);
             if (status) {
                 done->status = status, done->op = op - first;
                 return;
@@ -55,18 +55,55 @@ static inline __attribute__((always_inline)) void run_steps(const rlx_schedule *
     }
 }
 
-static __attribute__((noinline)) rlx_replayed run_steps_timed(rlx_schedule *schedule, int64_t times) {
-    rlx_replayed done = {0, 0, 0};
-    int64_t start = rlx_now_ns(), now = start;
-    while (done.steps < times && !done.status && now - start < SLICE_NS) {
-        float step_ns = rlx_pace_predict(&schedule->pace, 1);
-        int64_t between_clocks = step_ns ? 1 + (int64_t)(CLOCK_INTERVAL_NS / (step_ns + 1)) : 1;
-        int64_t steps = rlx_smaller(between_clocks, times - done.steps), before = now;
-        run_steps(schedule, done.steps + steps, step_ns != 0 && step_ns <= RLX_SHORT_NS, &done);
-        now = rlx_now_ns();
-        /* A failure cut the steps short. Counting them would put many slow ones between two looks at the clock. */
-        if (!done.status) rlx_pace_record(&schedule->pace, now - before, (float)steps);
+/* Runs steps up to `until`, but no further once the coarse clock has ticked. Returns whether it has. */
+static int run_until_tick(const rlx_schedule *schedule, int64_t until, float step_ns, rlx_watch *watch,
+                          rlx_replayed *done) {
+    int is_short = schedule->most_work <= RLX_UNWATCHED_WORK && step_ns != 0 && step_ns <= RLX_SHORT_NS;
+    int64_t tick = rlx_coarse_ns(), between_looks = is_short ? RLX_UNWATCHED_WORK / schedule->most_work : 1;
+    while (done->steps < until && !done->status) {
+        if (is_short) run_steps(schedule, done->steps + rlx_smaller(between_looks, until - done->steps), NULL, done);
+        else run_steps(schedule, done->steps + 1, watch, done);
+        if (rlx_coarse_ns() != tick) return 1;
     }
+    return 0;
+}
+
+static int stops_between_steps(rlx_watch *watch) {
+    watch->in_step = 0;
+    int stops = rlx_watch_stops(watch);
+    watch->in_step = 1;
+    return stops;
+}
+
+static void run_timed(rlx_schedule *schedule, int64_t times, rlx_watch *watch, rlx_replayed *done) {
+    float predicted = rlx_pace_predict(&schedule->pace, times - done->steps);
+    if (predicted == 0 || predicted >= RLX_LONG_NS) rlx_watch_unlock(watch);
+    for (int64_t start = rlx_now_ns(), now = start;;) {
+        float step_ns = rlx_pace_predict(&schedule->pace, 1);
+        int64_t steps = step_ns ? 1 + (int64_t)(CLOCK_INTERVAL_NS / (step_ns + 1)) : 1;
+        int64_t first = done->steps, before = now;
+        run_until_tick(schedule, first + rlx_smaller(steps, times - first), step_ns, watch, done);
+        if (done->status) return;
+        now = rlx_now_ns();
+        rlx_pace_record(&schedule->pace, now - before, (float)(done->steps - first));
+        if (done->steps == times) return;
+        if (now - start >= RLX_LONG_NS) rlx_watch_unlock(watch);
+        if (stops_between_steps(watch)) {
+            done->status = RLX_OP_STOPPED, done->op = -1;
+            return;
+        }
+    }
+}
+
+static __attribute__((noinline)) rlx_replayed run_watched(rlx_schedule *schedule, int64_t times, int is_trusted) {
+    rlx_replayed done = {0, 0, 0};
+    rlx_watch watch;
+    rlx_watch_begin(&watch);
+    watch.in_step = 1;
+    if (is_trusted && run_until_tick(schedule, times, rlx_pace_predict(&schedule->pace, 1), &watch, &done))
+        rlx_pace_forget(&schedule->pace);
+    if (done.steps < times && !done.status) run_timed(schedule, times, &watch, &done);
+    rlx_watch_end(&watch);
     return done;
 }
 
@@ -74,9 +111,11 @@ rlx_replayed rlx_schedule_replay(rlx_schedule *schedule, int64_t times) {
     if (!schedule->count) return (rlx_replayed){.steps = times};
     rlx_replayed done = {0, 0, 0};
     rlx_fp_state saved = rlx_fp_enter();
-    float predicted = rlx_pace_predict(&schedule->pace, times);
-    if (rlx_pace_due(&schedule->pace, predicted) || predicted == 0) done = run_steps_timed(schedule, times);
-    else run_steps(schedule, times, 1, &done);
+    int64_t work = rlx_smaller(times, RLX_UNWATCHED_WORK + 1) * schedule->most_work;
+    int is_bounded = work <= RLX_UNWATCHED_WORK;
+    int is_trusted = rlx_pace_trusted(&schedule->pace, rlx_pace_predict(&schedule->pace, times), is_bounded ? work : 0);
+    if (is_trusted && is_bounded) run_steps(schedule, times, NULL, &done);
+    else if (times) done = run_watched(schedule, times, is_trusted);
     rlx_fp_leave(saved);
     return done;
 }

@@ -30,6 +30,7 @@ from rlxbuf.errors import (
     KernelError,
     LayoutError,
     ProgramError,
+    ProgramWarning,
     ShapeError,
 )
 from rlxbuf.graph._graph import Graph
@@ -39,6 +40,7 @@ from rlxbuf.kernel._params import CudaSource, In, InOut, Out, Scalar
 from rlxbuf.kernel._program import Program
 from rlxbuf.kernel._signature import OutputLayout
 from rlxbuf.lanes._reset import reset_lanes
+from rlxbuf.runtime import _fork  # noqa: F401 - it registers its handlers
 from rlxbuf.runtime._device import Device, cuda_available, devices
 from rlxbuf.runtime._memory import Stats, release_pool, stats, synchronize
 from rlxbuf.runtime._schedule import Schedule, capture
@@ -82,6 +84,7 @@ __all__ = [
     "Outputs",
     "Program",
     "ProgramError",
+    "ProgramWarning",
     "Scalar",
     "Schedule",
     "ShapeError",

@@ -57,7 +57,7 @@ cdef extern from "alloc.h" nogil:
 
 cdef extern from "op.h" nogil:
     enum: RLX_PATTERN_BYTES, RLX_MAX_PARAMS, RLX_MAX_DIMS, RLX_MAX_PARAM_BYTES
-    const int64_t RLX_OP_IS_LONG
+    const int64_t RLX_OP_IS_LONG, RLX_OP_STOPPED
 
     ctypedef struct rlx_pattern:
         const unsigned char *record
@@ -88,7 +88,9 @@ cdef extern from "op.h" nogil:
     ctypedef int (*rlx_kernel_fn)(void **args, const int64_t *dims, int64_t begin, int64_t end) noexcept
     ctypedef struct rlx_kernel:
         rlx_kernel_fn fn
-        bint native
+        bint native, is_unbounded
+        rlx_kernel_fn mend_bools
+        void *mend_bools_on_cuda
         int param_count, dim_count, value_bytes
         const int32_t *value_offset
         unsigned block[3]
@@ -138,3 +140,10 @@ cdef extern from "schedule.h" nogil:
         int64_t count
     ctypedef struct rlx_replayed:
         int64_t steps, status, op
+
+
+cdef extern from "cuda/devices.h" nogil:
+    ctypedef struct rlx_cuda_devices:
+        int result, count
+        int handles[1]
+        char names[1][1]

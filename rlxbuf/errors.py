@@ -81,6 +81,12 @@ class CaptureError(Error, RuntimeError):
     __module__ = "rlxbuf"
 
 
+class ProgramWarning(UserWarning):
+    """A program compiles, but its code looks mistaken."""
+
+    __module__ = "rlxbuf"
+
+
 # Refusals of two kinds at once, so that either `except` clause catches them.
 
 

@@ -8,6 +8,7 @@
 
 #include "alloc.h"
 #include "bench.h"
+#include "clock.h"
 #include "cpu.h"
 #include "pace.h"
 #include "sizes.h"

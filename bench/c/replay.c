@@ -40,7 +40,7 @@ static void run_replays(void *context, int64_t calls) {
 
 static void run_one_replay(void *context, int64_t steps) {
     chain *work = context;
-    while (steps) steps -= rlx_schedule_replay(&work->schedule, steps).steps;
+    rlx_schedule_replay(&work->schedule, steps);
 }
 
 void bench_replay(void) {

@@ -75,6 +75,7 @@ typedef struct {
 #define RLX_CU_FUNCTIONS(X)                                                                                          \
     X(cuGetErrorName, (int, const char **))                                                                          \
     X(cuGetErrorString, (int, const char **))                                                                        \
+    X(cuInit, (unsigned))                                                                                            \
     X(cuDeviceGetCount, (int *))                                                                                     \
     X(cuDeviceGet, (int *, int))                                                                                     \
     X(cuDeviceGetName, (char *, int, int))                                                                           \
@@ -111,6 +112,7 @@ typedef struct {
     X(cuEventElapsedTime, (float *, void *, void *))                                                                 \
     X(cuEventDestroy, (void *))                                                                                      \
     X(cuModuleLoadData, (void **, const void *))                                                                     \
+    X(cuModuleUnload, (void *))                                                                                      \
     X(cuModuleGetFunction, (void **, void *, const char *))                                                          \
     X(cuFuncGetAttribute, (int *, int, void *))                                                                      \
     X(cuFuncSetAttribute, (void *, int, int))                                                                        \

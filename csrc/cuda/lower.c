@@ -9,6 +9,7 @@ enum {
     CAST_THREADS = 256,
     CAST_VALUES_PER_BLOCK = 2048,
     CAST_MAX_BLOCKS = 1 << 20,
+    MEND_BYTES_PER_BLOCK = 4096,
     BLOCK_BYTES = 64 << 10, /* what one block of the lane kernel moves when all its lanes are selected */
     MIN_GROUPS = 256,       /* blocks that it takes to fill a large card */
     MAX_SLICES = 1024,      /* blocks that share one lane: each costs a launch slot even if it is not selected */
@@ -132,6 +133,11 @@ static int lower_call(const rlx_op *op, rlx_cuda_sink *sink) {
     void *params[RLX_MAX_PARAMS + RLX_MAX_DIMS];
     for (int k = 0; k < code->param_count; k++) params[k] = code->value_offset[k] < 0 ? &call->args[k] : call->args[k];
     for (int k = 0; k < code->dim_count; k++) params[code->param_count + k] = &call->dims[k];
+    if (code->mend_bools_on_cuda) {
+        int64_t blocks = rlx_smaller(1 + call->bytes / MEND_BYTES_PER_BLOCK, MAX_SLICES);
+        int result = launch(sink, code->mend_bools_on_cuda, blocks, 1, code->block[0], params);
+        if (result) return result;
+    }
     const unsigned *grid = call->grid, *block = code->block;
     rlx_cu_kernel_node node = {
         op->function, grid[0], grid[1], grid[2], block[0], block[1], block[2], code->shared_bytes,

@@ -9,6 +9,7 @@ enum {
     SAMPLES = 4,
     SAMPLE_LANES = 128,
     TASK_BYTES = 256 << 10,
+    UNBROKEN_BYTES = 64 << 20, /* the most that one thread does without tasks, or that lies between two samples */
     FEW_LANES = 512, /* too few to share out 64 at a time */
     WIDE_ROW = 4096, /* threads that write narrower rows side by side fight over cache lines */
 };
@@ -68,7 +69,8 @@ static void reset_few_lanes(const rlx_lanes *reset) {
 
 int64_t rlx_lanes_sampled_work(const rlx_lanes *reset) {
     int64_t lanes = reset->lanes, most = lanes * reset->lane_bytes;
-    int64_t step = rlx_divide_up(lanes, SAMPLES * SAMPLE_LANES) * SAMPLE_LANES, seen = 0, selected = 0;
+    int64_t samples = SAMPLES + most / UNBROKEN_BYTES;
+    int64_t step = rlx_divide_up(lanes, samples * SAMPLE_LANES) * SAMPLE_LANES, seen = 0, selected = 0;
     for (int64_t first = 0; first < lanes; first += step) {
         uint64_t bitmap[SAMPLE_LANES / 64] = {0};
         int count = (int)rlx_smaller(SAMPLE_LANES, lanes - first);
@@ -90,6 +92,7 @@ static __attribute__((noinline)) void reset_on_threads(const rlx_lanes *reset, i
 
 void rlx_reset_lanes(const rlx_lanes *reset) {
     int64_t work = rlx_lanes_work(reset);
-    if (work < RLX_PARALLEL_BYTES || rlx_num_threads() == 1) reset_range(reset, 0, reset->lanes);
+    int is_one_task = work < RLX_PARALLEL_BYTES || (work < UNBROKEN_BYTES && rlx_num_threads() == 1);
+    if (is_one_task) reset_range(reset, 0, reset->lanes);
     else reset_on_threads(reset, work);
 }

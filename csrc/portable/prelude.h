@@ -10,12 +10,14 @@
 
 #ifdef __CUDACC_RTC__
 #define RLX_FN static __device__ __forceinline__
+#define RLX_CALLED_FN static __device__ __noinline__
 #define RLX_STATIC_ASSERT(cond, msg) static_assert(cond, msg)
 #define RLX_ALIGNOF(T) alignof(T)
 #define RLX_OFFSETOF(T, member) ((unsigned long long)__INTADDR__(&((T *)0)->member))
 #else
 /* Forced, because one call left in a loop keeps all of it from vectorising. */
 #define RLX_FN static inline __attribute__((always_inline, unused))
+#define RLX_CALLED_FN static __attribute__((unused))
 #define RLX_STATIC_ASSERT(cond, msg) _Static_assert(cond, msg)
 #define RLX_ALIGNOF(T) _Alignof(T)
 #define RLX_OFFSETOF(T, member) __builtin_offsetof(T, member)

@@ -1,7 +1,7 @@
 /* min, max, abs and the names of <math.h>, meaning the same in C and in C++. Part of prelude.h.
  *
  * Each name is a family of functions, one per type, and a macro that picks one by the type of its arguments' sum.
- * That sum is never evaluated, so each argument is evaluated once. */
+ * A macro spells each argument once, or nested calls would double the text at each level. */
 #ifndef RLX_PRELUDE_LIBM_H
 #define RLX_PRELUDE_LIBM_H
 
@@ -26,15 +26,23 @@ template <> struct rlx_real<f32> {
 /* Templates, so that NVRTC spends no time on the families that a kernel does not use. */
 #define RLX_PICK_REAL(family, sum) family<typename rlx_real<decltype(sum)>::type>
 #define RLX_PICK_NUMBER(family, sum) family<decltype(sum)>
+#define RLX_DEDUCING(pick, family)                                                                                     \
+    template <class... A> RLX_FN auto family##_of(A... a) { return pick(family, (+a + ...))(a...); }
 #define RLX_LIBM(name, params, args)                                                                                   \
     template <class T> RLX_FN T rlx_libm_##name params(T) {                                                            \
         if constexpr (sizeof(T) == sizeof(f32))                                                                        \
             return ::name##f args;                                                                                     \
         else                                                                                                           \
             return ::name args;                                                                                        \
-    }
-#define RLX_REAL_FAMILY(define, family) template <class T> define(family, T)
-#define RLX_NUMBER_FAMILY RLX_REAL_FAMILY
+    }                                                                                                                  \
+    RLX_DEDUCING(RLX_PICK_REAL, rlx_libm_##name)
+#define RLX_REAL_FAMILY(define, family) template <class T> define(family, T) RLX_DEDUCING(RLX_PICK_REAL, family)
+#define RLX_NUMBER_FAMILY(define, family) template <class T> define(family, T) RLX_DEDUCING(RLX_PICK_NUMBER, family)
+template <class T> RLX_FN typename rlx_real<T>::type rlx_as_real(T a) { return a; }
+#define RLX_CALL1(pick, family, a) family##_of(a)
+#define RLX_CALL2(pick, family, a, b) family##_of(a, b)
+#define RLX_CALL3(pick, family, a, b, c) family##_of(a, b, c)
+#define RLX_CALL_SCALED(family, a, b) family(rlx_as_real(a), b)
 #else
 #define RLX_PICK_REAL(family, sum) _Generic((sum), f32: family##_f32, default: family##_f64)
 #define RLX_PICK_NUMBER(family, sum)                                                                                   \
@@ -49,6 +57,23 @@ template <> struct rlx_real<f32> {
 #define RLX_NUMBER_FAMILY(define, family)                                                                              \
     RLX_REAL_FAMILY(define, family)                                                                                    \
     define(family##_i32, i32) define(family##_u32, u32) define(family##_i64, i64) define(family##_u64, u64)
+#ifdef RLX_NO_BLOCKS /* for a source that has one of these names outside a function, where C allows no block */
+#define RLX_CALL1(pick, family, a) pick(family, +(a))(a)
+#define RLX_CALL2(pick, family, a, b) pick(family, (a) + (b))(a, b)
+#define RLX_CALL3(pick, family, a, b, c) pick(family, (a) + (b) + (c))(a, b, c)
+#define RLX_CALL_SCALED(family, a, b) RLX_PICK_REAL(family, +(a))(a, b)
+#else
+#define RLX_LET(name, value) __auto_type rlx_##name = +(value)
+#define RLX_CALL1(pick, family, a) __extension__({ RLX_LET(1, a); pick(family, rlx_1)(rlx_1); })
+#define RLX_CALL2(pick, family, a, b)                                                                                  \
+    __extension__({ RLX_LET(1, a); RLX_LET(2, b); pick(family, rlx_1 + rlx_2)(rlx_1, rlx_2); })
+#define RLX_CALL3(pick, family, a, b, c)                                                                               \
+    __extension__({                                                                                                    \
+        RLX_LET(1, a); RLX_LET(2, b); RLX_LET(3, c);                                                                   \
+        pick(family, rlx_1 + rlx_2 + rlx_3)(rlx_1, rlx_2, rlx_3);                                                      \
+    })
+#define RLX_CALL_SCALED(family, a, b) __extension__({ RLX_LET(1, a); RLX_PICK_REAL(family, rlx_1)(rlx_1, b); })
+#endif
 #endif
 
 #define RLX_ONE(T) (T a)
@@ -133,6 +158,7 @@ template <class T> RLX_FN T rlx_abs(T a) {
     else
         return rlx_abs_i64(a);
 }
+RLX_DEDUCING(RLX_PICK_NUMBER, rlx_abs)
 #else
 RLX_FN u32 rlx_abs_u32(u32 a) { return a; }
 RLX_FN u64 rlx_abs_u64(u64 a) { return a; }
@@ -140,59 +166,59 @@ RLX_FN f32 rlx_abs_f32(f32 a) { return __builtin_fabsf(a); }
 RLX_FN f64 rlx_abs_f64(f64 a) { return __builtin_fabs(a); }
 #endif
 
-#define min(a, b) RLX_PICK_NUMBER(rlx_min, (a) + (b))(a, b)
-#define max(a, b) RLX_PICK_NUMBER(rlx_max, (a) + (b))(a, b)
-#define abs(a) RLX_PICK_NUMBER(rlx_abs, +(a))(a)
-#define fmin(a, b) RLX_PICK_REAL(rlx_fmin, (a) + (b))(a, b)
-#define fmax(a, b) RLX_PICK_REAL(rlx_fmax, (a) + (b))(a, b)
+#define min(a, b) RLX_CALL2(RLX_PICK_NUMBER, rlx_min, a, b)
+#define max(a, b) RLX_CALL2(RLX_PICK_NUMBER, rlx_max, a, b)
+#define abs(a) RLX_CALL1(RLX_PICK_NUMBER, rlx_abs, a)
+#define fmin(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_fmin, a, b)
+#define fmax(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_fmax, a, b)
 #define fminf(a, b) RLX_PICK_REAL(rlx_fmin, 0.0f)(a, b)
 #define fmaxf(a, b) RLX_PICK_REAL(rlx_fmax, 0.0f)(a, b)
-#define isnan(a) RLX_PICK_REAL(rlx_isnan, +(a))(a)
-#define isinf(a) RLX_PICK_REAL(rlx_isinf, +(a))(a)
-#define isfinite(a) RLX_PICK_REAL(rlx_isfinite, +(a))(a)
-#define signbit(a) RLX_PICK_REAL(rlx_signbit, +(a))(a)
+#define isnan(a) RLX_CALL1(RLX_PICK_REAL, rlx_isnan, a)
+#define isinf(a) RLX_CALL1(RLX_PICK_REAL, rlx_isinf, a)
+#define isfinite(a) RLX_CALL1(RLX_PICK_REAL, rlx_isfinite, a)
+#define signbit(a) RLX_CALL1(RLX_PICK_REAL, rlx_signbit, a)
 
-#define sqrt(a) RLX_PICK_REAL(rlx_libm_sqrt, +(a))(a)
-#define cbrt(a) RLX_PICK_REAL(rlx_libm_cbrt, +(a))(a)
-#define fabs(a) RLX_PICK_REAL(rlx_libm_fabs, +(a))(a)
-#define floor(a) RLX_PICK_REAL(rlx_libm_floor, +(a))(a)
-#define ceil(a) RLX_PICK_REAL(rlx_libm_ceil, +(a))(a)
-#define trunc(a) RLX_PICK_REAL(rlx_libm_trunc, +(a))(a)
-#define round(a) RLX_PICK_REAL(rlx_libm_round, +(a))(a)
-#define rint(a) RLX_PICK_REAL(rlx_libm_rint, +(a))(a)
-#define nearbyint(a) RLX_PICK_REAL(rlx_libm_nearbyint, +(a))(a)
-#define exp(a) RLX_PICK_REAL(rlx_libm_exp, +(a))(a)
-#define exp2(a) RLX_PICK_REAL(rlx_libm_exp2, +(a))(a)
-#define expm1(a) RLX_PICK_REAL(rlx_libm_expm1, +(a))(a)
-#define log(a) RLX_PICK_REAL(rlx_libm_log, +(a))(a)
-#define log2(a) RLX_PICK_REAL(rlx_libm_log2, +(a))(a)
-#define log10(a) RLX_PICK_REAL(rlx_libm_log10, +(a))(a)
-#define log1p(a) RLX_PICK_REAL(rlx_libm_log1p, +(a))(a)
-#define sin(a) RLX_PICK_REAL(rlx_libm_sin, +(a))(a)
-#define cos(a) RLX_PICK_REAL(rlx_libm_cos, +(a))(a)
-#define tan(a) RLX_PICK_REAL(rlx_libm_tan, +(a))(a)
-#define asin(a) RLX_PICK_REAL(rlx_libm_asin, +(a))(a)
-#define acos(a) RLX_PICK_REAL(rlx_libm_acos, +(a))(a)
-#define atan(a) RLX_PICK_REAL(rlx_libm_atan, +(a))(a)
-#define sinh(a) RLX_PICK_REAL(rlx_libm_sinh, +(a))(a)
-#define cosh(a) RLX_PICK_REAL(rlx_libm_cosh, +(a))(a)
-#define tanh(a) RLX_PICK_REAL(rlx_libm_tanh, +(a))(a)
-#define asinh(a) RLX_PICK_REAL(rlx_libm_asinh, +(a))(a)
-#define acosh(a) RLX_PICK_REAL(rlx_libm_acosh, +(a))(a)
-#define atanh(a) RLX_PICK_REAL(rlx_libm_atanh, +(a))(a)
-#define erf(a) RLX_PICK_REAL(rlx_libm_erf, +(a))(a)
-#define erfc(a) RLX_PICK_REAL(rlx_libm_erfc, +(a))(a)
-#define tgamma(a) RLX_PICK_REAL(rlx_libm_tgamma, +(a))(a)
-#define lgamma(a) RLX_PICK_REAL(rlx_libm_lgamma, +(a))(a)
-#define pow(a, b) RLX_PICK_REAL(rlx_libm_pow, (a) + (b))(a, b)
-#define atan2(a, b) RLX_PICK_REAL(rlx_libm_atan2, (a) + (b))(a, b)
-#define hypot(a, b) RLX_PICK_REAL(rlx_libm_hypot, (a) + (b))(a, b)
-#define fmod(a, b) RLX_PICK_REAL(rlx_libm_fmod, (a) + (b))(a, b)
-#define remainder(a, b) RLX_PICK_REAL(rlx_libm_remainder, (a) + (b))(a, b)
-#define copysign(a, b) RLX_PICK_REAL(rlx_libm_copysign, (a) + (b))(a, b)
-#define fdim(a, b) RLX_PICK_REAL(rlx_libm_fdim, (a) + (b))(a, b)
-#define nextafter(a, b) RLX_PICK_REAL(rlx_libm_nextafter, (a) + (b))(a, b)
-#define fma(a, b, c) RLX_PICK_REAL(rlx_libm_fma, (a) + (b) + (c))(a, b, c)
-#define ldexp(a, b) RLX_PICK_REAL(rlx_libm_ldexp, +(a))(a, b)
+#define sqrt(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_sqrt, a)
+#define cbrt(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_cbrt, a)
+#define fabs(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_fabs, a)
+#define floor(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_floor, a)
+#define ceil(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_ceil, a)
+#define trunc(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_trunc, a)
+#define round(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_round, a)
+#define rint(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_rint, a)
+#define nearbyint(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_nearbyint, a)
+#define exp(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_exp, a)
+#define exp2(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_exp2, a)
+#define expm1(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_expm1, a)
+#define log(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_log, a)
+#define log2(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_log2, a)
+#define log10(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_log10, a)
+#define log1p(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_log1p, a)
+#define sin(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_sin, a)
+#define cos(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_cos, a)
+#define tan(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_tan, a)
+#define asin(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_asin, a)
+#define acos(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_acos, a)
+#define atan(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_atan, a)
+#define sinh(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_sinh, a)
+#define cosh(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_cosh, a)
+#define tanh(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_tanh, a)
+#define asinh(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_asinh, a)
+#define acosh(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_acosh, a)
+#define atanh(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_atanh, a)
+#define erf(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_erf, a)
+#define erfc(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_erfc, a)
+#define tgamma(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_tgamma, a)
+#define lgamma(a) RLX_CALL1(RLX_PICK_REAL, rlx_libm_lgamma, a)
+#define pow(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_libm_pow, a, b)
+#define atan2(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_libm_atan2, a, b)
+#define hypot(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_libm_hypot, a, b)
+#define fmod(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_libm_fmod, a, b)
+#define remainder(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_libm_remainder, a, b)
+#define copysign(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_libm_copysign, a, b)
+#define fdim(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_libm_fdim, a, b)
+#define nextafter(a, b) RLX_CALL2(RLX_PICK_REAL, rlx_libm_nextafter, a, b)
+#define fma(a, b, c) RLX_CALL3(RLX_PICK_REAL, rlx_libm_fma, a, b, c)
+#define ldexp(a, b) RLX_CALL_SCALED(rlx_libm_ldexp, a, b)
 
 #endif

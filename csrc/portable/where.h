@@ -1,12 +1,18 @@
 /* Lists the indices that a program's `where` mask selects, on the CPU. A loop over the list has no branch to
- * mispredict, and can be vectorised with gathers and scatters. */
+ * mispredict, and can be vectorised with gathers and scatters. It comes after prelude.h. */
 #ifndef RLX_WHERE_H
 #define RLX_WHERE_H
 
-#include "prelude.h"
+/* Comes before the loop over a list, which gcc vectorises only if told that the indices are distinct. That also makes
+ * it ignore dependences within one index and through local arrays, so the toolchain checks what gcc made of it. */
+#if !defined(RLX_DISTINCT_INDICES) && !defined(__clang__)
+#define RLX_DISTINCT_INDICES _Pragma("GCC ivdep")
+#elif !defined(RLX_DISTINCT_INDICES)
+#define RLX_DISTINCT_INDICES
+#endif
 
 enum {
-    RLX_LIST_FULL = 1024,                /* run the list once it is this long */
+    RLX_LIST_FULL = 1024,                /* the most that `full` may be */
     RLX_LIST_AHEAD = 6,                  /* entries written at a time */
     RLX_LIST_ROOM = RLX_LIST_FULL + 128, /* one more group, and what is written ahead */
 };
@@ -36,12 +42,12 @@ RLX_FN int rlx_list_bits(i64 *list, u64 bits, i64 first) {
     return count;
 }
 
-/* Defines rlx_select for masks of type T. It lists the selected indices from *next on, until the list is full or
+/* Defines rlx_select for masks of type T. It lists the selected indices from *next on, until it has `full` or
  * `end` is reached, moves *next past those that it has read, and returns the list's length. */
 #define RLX_DEFINE_SELECT(T)                                                                       \
-    RLX_FN int rlx_select(i64 *list, const T *mask, i64 *next, i64 end) {                          \
+    RLX_FN int rlx_select(i64 *list, const T *mask, i64 *next, i64 end, int full) {                \
         int count = 0;                                                                             \
-        for (; *next < end && count < RLX_LIST_FULL; *next += 64) {                                \
+        for (; *next < end && count < full; *next += 64) {                                         \
             u8 flags[64] = {0};                                                                    \
             const T *group = mask + *next;                                                         \
             if (end - *next >= 64) for (int k = 0; k < 64; k++) flags[k] = -(group[k] != 0);       \

@@ -75,6 +75,9 @@ cdef bint glance_at_array(PyObject *obj, Glance *seen) noexcept  # NumPy's alone
 # The contiguous host bytes of `data`, of any type and alignment, as a flat u8 buffer that borrows them.
 cdef Buffer raw_bytes(object data, str what)
 
+# The `Use` of an argument, which words the remedy for a refusal.
+cdef object use_of(str name, object given, DType dtype, Device device, bint written)
+
 cdef int refuse_readonly(str what) except -1
 cdef int refuse_leftover(str subject, DType dtype) except -1  # `subject` ends in its verb, as in "7 bytes are"
 

@@ -4,7 +4,7 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject, PyTypeObject
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 
 from rlxbuf._csrc cimport RLX_U8, rlx_mode
 from rlxbuf._pytypes cimport FastCall, add_shortcut, adopt_methods, seal
@@ -26,6 +26,7 @@ include "views.pxi"
 include "actions.pxi"
 include "values.pxi"
 include "borrow.pxi"
+include "owners.pxi"
 include "ndarray.pxi"
 include "pep3118.pxi"
 include "dlpack.pxi"
@@ -39,6 +40,7 @@ cdef class Buffer:
 
     def __dealloc__(self):
         if self.owns:
+            forget_export(self)
             host_free(self.data, self.span)
         else:
             release_base(self)
@@ -96,7 +98,7 @@ cdef class Buffer:
 
     def __len__(self):
         if not self.rank:
-            raise TypeError("a rank-0 buffer has no length. Fix: use .size, or .item() for its value.")
+            raise TypeError("a rank-0 buffer has no length. Fix: use .size, or .to_host().item() for its value.")
         return self.dims[0]
 
     def __iter__(self):
@@ -219,8 +221,9 @@ cdef class HostBuffer(Buffer):
 
     def tolist(self):
         """The values as nested lists of Python numbers, or of tuples for records."""
+        cdef int64_t turn_began = 0
         begin_access(self, "tolist")
-        return nested_values(self, 0, 0)
+        return nested_values(self, 0, 0, &turn_began)
 
     def item(self):
         """The one value of a buffer of size 1."""
@@ -337,7 +340,8 @@ cdef class DeviceBuffer(Buffer):
 
     def __getattr__(self, name):
         if not name.startswith("__") and hasattr(HostBuffer, name):
-            raise _DeviceAttributeError(f"{name} needs host memory, and this is on {self.home}", fix=TO_HOST)
+            fix = "use .copy_from(rb.decode(data, buffer.dtype, buffer.shape))" if name == "decode_from" else TO_HOST
+            raise _DeviceAttributeError(f"{name} needs host memory, and this is on {self.home}", fix=fix)
         return object.__getattribute__(self, name)  # raises again, with a property's own reason
 
     def __getbuffer__(self, Py_buffer *view, int flags):

@@ -3,7 +3,6 @@
 from cpython.iterator cimport PyIter_Check
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
-from libc.string cimport memset
 
 from rlxbuf._csrc cimport RLX_CHECKED, RLX_MAX_RANK, rlx_pattern, rlx_shape_count
 from rlxbuf._pytypes cimport FastCall, add_shortcut
@@ -53,7 +52,7 @@ cdef inline Buffer allocate(shape, dtype, device, bint pinned, bint zeroed, stre
             as_stream(stream, CPU)
         buffer = new_pinned(dims, rank, element)
         if zeroed:
-            memset(buffer.data, 0, buffer.span)
+            fill_zero(buffer, None)
         return buffer
     buffer = new_buffer(dims, rank, element, home, stream)
     if zeroed:

@@ -15,13 +15,34 @@ if TYPE_CHECKING:
 
     from rlxbuf.buffer._buffer import HostBuffer
 
+_PART_BYTES = 16 << 20
+
 
 def gather(result: HostBuffer, extent: HostBuffer, offset: int, strides: list[int] | None) -> None:
     """Fills ``result`` from the bytes of ``extent``, in which the first value lies at ``offset``."""
     size = result.dtype.itemsize
     opaque = np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
     source = np.ndarray(result.shape, opaque, extent.host_bytes(), offset, strides)
-    np.copyto(np.ndarray(result.shape, opaque, result.host_bytes()), source)
+    _copy_in_parts(np.ndarray(result.shape, opaque, result.host_bytes()), source)
+
+
+def _copy_in_parts(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """Between the parts, Python can see Ctrl-C."""
+    if target.nbytes <= _PART_BYTES or not target.ndim:
+        np.copyto(target, source)
+    elif rows := _PART_BYTES * len(target) // target.nbytes:
+        for first in range(0, len(target), rows):
+            np.copyto(target[first : first + rows], source[first : first + rows])
+    else:
+        for row in range(len(target)):
+            _copy_in_parts(target[row, ...], source[row, ...])
+
+
+def swapped(array: NDArray[Any], native: np.dtype[Any]) -> NDArray[Any]:
+    """A copy of ``array`` in the byte order of ``native``."""
+    result = np.empty(array.shape, native)
+    _copy_in_parts(result, np.asarray(array))
+    return result
 
 
 def through_numpy(data: Any) -> NDArray[Any] | None:

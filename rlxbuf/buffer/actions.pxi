@@ -31,7 +31,7 @@ cdef enum:
 
 
 cdef int refuse_readonly(str what) except -1:
-    raise LayoutError(f"{what} is read-only", fix="write to a copy of it, made with .copy() or rb.array")
+    raise LayoutError(f"{what} is read-only", fix="write to a copy of it, made with .copy(), and use that from then on")
 
 
 cdef object make_pattern(rlx_pattern *pattern, DType dtype, object value, str what):
@@ -118,7 +118,9 @@ cdef int submit_copy(Buffer dst, source, stream, str what) except -1:
     if not same_dtype(dst.element, src.element):
         raise DTypeError(
             f"{what}: src is {describe(src)}, but the destination is {describe(dst)}",
-            fix="convert the values with cast_from, or reinterpret the bytes with view",
+            fix=use_of("src" if what == "copy_from" else "value", source, dst.element, dst.home, False).remedy(
+                src.element
+            ),
         )
     check_destination(dst, src, what)
     return copy_bytes(dst, dst.data, src, src.data, dst.span, stream)
@@ -169,7 +171,7 @@ cdef inline int check_castable(DType source, DType target, str what) except -1:
     if source.kind != NUMBER or target.kind != NUMBER:
         raise DTypeError(
             f"{what}: {source} cannot be cast to {target}; complex and record types are only stored and copied",
-            fix="use copy_from between equal types, or view the bytes as real numbers",
+            fix="keep the type, view the bytes as another, or convert the values in NumPy",
         )
     return 0
 
@@ -198,7 +200,7 @@ cdef int cast_into(Buffer dst, source, rlx_mode mode, stream) except -1:
     if src.home is not dst.home:
         raise DeviceError(
             f"cast_from: src is on {src.home}, but the destination is on {dst.home}",
-            fix=f'transfer it first with src.to_device("{dst.home}")',
+            fix=use_of("src", source, None, dst.home, False).remedy(),
         )
     check_castable(src.element, dst.element, "cast_from")
     check_destination(dst, src, "cast_from")

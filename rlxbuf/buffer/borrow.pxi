@@ -181,7 +181,10 @@ cdef inline Buffer import_named(obj, str what, stream, bint gather, bint lasting
 
 
 cdef Buffer import_foreign(object obj, str what, object stream, bint gather):
-    return import_named(obj, what, stream, gather, not gather)
+    cdef Buffer buffer = import_named(obj, what, stream, gather, not gather)
+    if not gather and buffer.allocation is None:
+        shorten_chain(buffer)
+    return buffer
 
 
 cdef object declined(obj, error, bint gather):
@@ -215,6 +218,12 @@ cdef Buffer import_argument(obj, str what, stream):
     return import_named(obj, what, stream, False, False)
 
 
+cdef object use_of(str name, object given, DType dtype, Device device, bint written):
+    from rlxbuf.buffer._remedies import Use
+
+    return Use(name, given, dtype, device, written=written, recorded=capturing())
+
+
 cdef Buffer raw_bytes(object data, str what):
     cdef Buffer source = None
     if not is_buffer(data) and PyObject_CheckBuffer(data):
@@ -223,7 +232,7 @@ cdef Buffer raw_bytes(object data, str what):
             return source
     source = as_buffer(data, what, None)
     if source.home is not CPU:
-        raise DeviceError(f"{what} is on {source.home}", fix="bring it over first with .to_host()")
+        raise DeviceError(f"{what} is on {source.home}", fix="bring it over first with rb.array")
     wait_for_host(source.allocation)
     return flat_view(source, U8)
 

@@ -30,7 +30,8 @@ cdef int get_view(object obj, object dtype, int ndim, int flags, rlxbuf_view *vi
         raise ShapeError(f"the extension asks for rank {ndim}, but the buffer is {describe(buffer)}", fix="reshape it")
     if (buffer.home is not CPU) != (flags & RLXBUF_CUDA != 0):
         raise DeviceError(
-            f"the extension cannot use a buffer on {buffer.home}", fix="move it with .to_host() or .to_device()"
+            f"the extension cannot use a buffer on {buffer.home}",
+            fix="pass a copy from .to_host() or .to_device(); if it is written, store it back with .copy_from",
         )
     if flags & RLXBUF_WRITABLE and buffer.frozen:
         refuse_readonly("the buffer")

@@ -220,6 +220,7 @@ cdef inline object export_dlpack(Buffer buffer, stream, max_version, dl_device, 
         )
     if target is CPU:
         wait_for_host(buffer.allocation)
+        note_export(buffer)
     else:
         hand_over(buffer, consumer)
     return new_capsule(buffer, versioned, dl.FLAG_READ_ONLY * buffer.frozen | dl.FLAG_IS_COPIED * copies)

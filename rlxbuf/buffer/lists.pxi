@@ -1,12 +1,15 @@
 # Nested lists into a new host buffer. A row is a list, tuple, range or array; anything else is a value.
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
-from rlxbuf._csrc cimport RLX_MAX_RANK
+from rlxbuf._csrc cimport RLX_CHECKED, RLX_MAX_RANK, RLX_OP_CAST, RLX_OP_COPY, rlx_op
 from rlxbuf.buffer._buffer cimport Buffer, describe, has_shape, new_host
-from rlxbuf.dtypes._dtype cimport RECORD, DType, as_dtype
+from rlxbuf.dtypes._dtype cimport COMPLEX, NUMBER, RECORD, DType, as_dtype, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar, load_scalar, store_scalar
+from rlxbuf.runtime._device cimport CPU
+from rlxbuf.runtime._memory cimport wait_for_host
+from rlxbuf.runtime._native cimport VALUES_PER_TURN, take_turn
+from rlxbuf.runtime._schedule cimport run_on_cpu
 
 from rlxbuf.errors import DTypeError, ShapeError
 
@@ -15,6 +18,17 @@ cdef enum ValueKind:  # each holds those before it
 
 cdef tuple DEFAULT_TYPES = ("bool", "int64", "float64", "complex128")
 
+ctypedef struct Walk:
+    const int64_t *dims
+    int rank
+    bint records
+    int64_t visited, turn_began
+
+
+cdef inline int count_value(Walk *state) except -1:
+    state.visited += 1
+    return take_turn(&state.turn_began) if state.visited % VALUES_PER_TURN == 0 else 0
+
 
 cdef inline object as_row(item, bint records):
     # A list, tuple, range or Buffer for a row, and None for a value. With `records`, a tuple is a value.
@@ -22,7 +36,13 @@ cdef inline object as_row(item, bint records):
         return None
     if isinstance(item, (list, range)) or (isinstance(item, tuple) and not records):
         return item
-    return array(item) if not is_scalar(item) and getattr(item, "shape", ()) else None
+    if is_scalar(item) or not getattr(item, "shape", ()):
+        return None
+    cdef Buffer row = read_data(item, None, None)
+    if row.home is not CPU:
+        return copied(row, CPU, None)
+    wait_for_host(row.allocation)
+    return row
 
 
 cdef int64_t length_of(row) except -1:
@@ -78,13 +98,35 @@ cdef inline int store_item(Buffer into, int64_t position, value) except -1:
     return 0
 
 
-cdef int walk_array(Buffer source, int64_t first, Buffer into) except -1:
+cdef bint store_whole(Buffer source, int64_t first, Buffer into) except -1:
+    # False where the values must go one by one, which is also how one that does not fit gets its error.
+    cdef DType have = source.element, want = into.element
+    cdef char *dst = into.data + (first * want.size if want.size else first // 2)
+    cdef rlx_op op
+    if not want.size and first % 2:
+        return False
+    if have.kind == want.kind and have.kind <= COMPLEX:
+        op.kind = RLX_OP_CAST
+        op.cast.dst, op.cast.src, op.cast.count = dst, source.data, source.count * (1 if have.kind == NUMBER else 2)
+        op.cast.dst_type, op.cast.src_type, op.cast.mode = want.code, have.code, RLX_CHECKED
+    elif same_dtype(have, want):
+        op.kind = RLX_OP_COPY
+        op.copy.dst, op.copy.src, op.copy.nbytes = dst, source.data, source.span
+    else:
+        return False
+    return run_on_cpu(&op, NULL, 0, None) == 0
+
+
+cdef int walk_array(Buffer source, int64_t first, Buffer into, Walk *state) except -1:
     cdef int64_t k
     if into is None:
         if source.element.kind == RECORD:
             raise DTypeError(f"array: the list holds records, {describe(source)}", fix="pass their dtype")
         return kind_of_name(source.element.long_name)
+    if store_whole(source, first, into):
+        return BOOLS
     for k in range(source.count):
+        count_value(state)
         store_item(into, first + k, load_scalar(source.element, source.data, k))
     return BOOLS
 
@@ -95,21 +137,23 @@ cdef int refuse_ragged(int depth) except -1:
     )
 
 
-cdef int walk(data, const int64_t *dims, int rank, int depth, int64_t position, Buffer into, bint records) except -1:
+cdef int walk(data, Walk *state, int depth, int64_t position, Buffer into) except -1:
     # Stores the values below `data`, the row at `position` among those of its depth. With None for `into`, it only
     # checks the shape and finds the widest ValueKind.
     cdef int64_t k
-    cdef int widest = BOOLS
-    row = as_row(data, records)
+    cdef const int64_t *dims = state.dims
+    cdef int widest = BOOLS, rank = state.rank
+    count_value(state)
+    row = as_row(data, state.records)
     if (row is None) != (depth == rank):
         return refuse_ragged(depth)
     if row is None:
         return kind_of(data) if into is None else store_item(into, position, data)
-    PyErr_CheckSignals()
     if isinstance(row, Buffer):
         if not has_shape(row, dims + depth, rank - depth):
             return refuse_ragged(depth)
-        return walk_array(row, position * (<Buffer>row).count, into)
+        take_turn(&state.turn_began)
+        return walk_array(row, position * (<Buffer>row).count, into, state)
     if length_of(row) != dims[depth]:
         return refuse_ragged(depth)
     previous = None
@@ -119,7 +163,9 @@ cdef int walk(data, const int64_t *dims, int rank, int depth, int64_t position, 
         item = row[k]
         # `[row] * n`, nested, can describe more empty rows than could ever be visited.
         if not k or item is not previous or (into is not None and into.count):
-            widest = max(widest, walk(item, dims, rank, depth + 1, position * dims[depth] + k, into, records))
+            widest = max(widest, walk(item, state, depth + 1, position * dims[depth] + k, into))
+        else:
+            count_value(state)
         previous = item
     return widest
 
@@ -130,12 +176,13 @@ cdef Buffer from_lists(data, DType dtype):
     cdef int kind, rank = nested_shape(data, dims, records)
     # Allocated before anything is read, so that a shape too large for memory is refused at once.
     cdef Buffer buffer = new_host(dims, rank, as_dtype("float64") if dtype is None else dtype, False)
+    cdef Walk state = Walk(&dims[0], rank, records, 0, 0)
     if dtype is None:
-        kind = walk(data, dims, rank, 0, 0, None, False)
+        kind = walk(data, &state, 0, 0, None)
         dtype = as_dtype(DEFAULT_TYPES[kind if buffer.count else REALS])
         if dtype.size == buffer.element.size:
             buffer.element = dtype
         else:
             buffer = new_host(dims, rank, dtype, False)
-    walk(data, dims, rank, 0, 0, buffer, records)
+    walk(data, &state, 0, 0, buffer)
     return buffer

@@ -31,6 +31,7 @@ cdef extern from *:
         int nd
         int64_t *dimensions
         int64_t *strides
+        PyObject *base
         PyObject *descr
         int flags
 
@@ -38,11 +39,13 @@ cdef enum:
     NPY_ARRAY_C_CONTIGUOUS = 0x1
     NPY_ARRAY_WRITEABLE = 0x400
     KNOWN_SLOTS = 61
+    MAX_RECENT_RECORDS = 32
 
 cdef object modules = sys.modules
 cdef PyTypeObject *ndarray_type = NULL
 cdef PyTypeObject *scalar_type = NULL
 cdef dict types_by_descr = {}
+cdef dict recent_records = {}  # the same for record types, of which a program may make and drop any number
 # NumPy's plain dtypes are singletons that `types_by_descr` keeps alive, so they can be found by address.
 cdef PyObject *known_descrs[KNOWN_SLOTS]
 cdef PyObject *known_types[KNOWN_SLOTS]
@@ -84,12 +87,13 @@ cdef inline object unshared(descr):
 
 cdef DType look_up_descr(descr):
     cdef size_t slot = <uintptr_t><PyObject *>descr % KNOWN_SLOTS
-    found = types_by_descr.get(descr)
+    cdef dict known = types_by_descr if descr.names is None else recent_records
+    found = known.get(descr)
     if found is None:
         found = unshared(descr), as_dtype(descr)
-        if len(types_by_descr) >= 1024:
-            return found[1]
-        found = types_by_descr.setdefault(found[0], found)
+        if len(recent_records) >= MAX_RECENT_RECORDS and known is recent_records:
+            recent_records.clear()
+        found = known.setdefault(found[0], found)
     if found[0] is descr:
         known_descrs[slot], known_types[slot] = <PyObject *>descr, <PyObject *>found[1]
     return found[1]
@@ -98,7 +102,8 @@ cdef DType look_up_descr(descr):
 cdef inline int refuse_mask(obj) except -1:
     if (<PyObject *>obj).ob_type != ndarray_type:
         if isinstance(obj, getattr(modules.get("numpy.ma"), "MaskedArray", ())):
-            raise DTypeError("a buffer would lose a masked array's mask", fix="pass array.filled(value) or array.data")
+            fix = "pass array.data, which shares its memory, or for an input array.filled(value)"
+            raise DTypeError("a buffer would lose a masked array's mask", fix=fix)
     return 0
 
 
@@ -113,7 +118,9 @@ cdef inline Buffer from_ndarray(obj, bint gather):
             error.array = obj
             raise error
         if gather and not descr.hasobject and (native := descr.newbyteorder("=")) != descr:
-            return from_ndarray(obj.astype(native), True)
+            from rlxbuf.buffer._gather import swapped
+
+            return from_ndarray(swapped(obj, native), True)
         dtype = look_up_descr(descr)
     if not dtype.size:
         if not gather:

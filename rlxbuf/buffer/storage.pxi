@@ -35,9 +35,6 @@ cdef extern from *:
     Py_ssize_t Py_REFCNT(PyObject *obj)
     Buffer revive "(void *)PyObject_Init"(PyObject *obj, PyTypeObject *cls)
 
-cdef enum:
-    MAX_RELEASE_DEPTH = 32
-
 
 cdef object as_integer(value, str what, str fix):
     # An array has __index__ too, which fails unless it holds one integer.
@@ -119,6 +116,7 @@ cdef void retire_host_buffer(PyObject *obj) noexcept:
         return
     if (<Buffer>obj).owns:
         (<Buffer>obj).owns = False
+        forget_export(<Buffer>obj)
         host_free((<Buffer>obj).data, (<Buffer>obj).span)
     elif Py_REFCNT(<PyObject *>(<Buffer>obj).base) > 1:
         (<Buffer>obj).base = None
@@ -180,7 +178,7 @@ cdef int clear_last_byte(Buffer buffer, stream) except -1:
     op.fill.dst, op.fill.nbytes, op.fill.half_byte = buffer.data + buffer.span - 1, 1, False
     rlx_pattern_init(&op.fill.value, b"\0", 1)
     set_operand(&operand, buffer)
-    return queue_op(&op, buffer.home, stream, &operand, 1)
+    return queue_op(&op, buffer.home, stream, &operand, 1, None)
 
 
 cdef Buffer new_host(const int64_t *dims, int rank, DType dtype, bint zeroed):
@@ -223,24 +221,3 @@ cdef inline Buffer new_view(Buffer source, char *data, const int64_t *dims, int 
         view.allocation = source.allocation
     view.base = source if source.owns else source.base
     return view
-
-
-cdef int release_depth = 0
-cdef list postponed = []
-
-
-cdef inline int release_base(Buffer buffer) except -1:
-    # `x = rb.wrap(x.numpy())` in a loop chains owners without limit, and freeing them recursively would overflow the
-    # stack. So deep ones wait for the outermost release.
-    global release_depth
-    if Py_REFCNT(<PyObject *>buffer.base) != 1:
-        return 0
-    if release_depth >= MAX_RELEASE_DEPTH:
-        postponed.append(buffer.base)
-        return 0
-    release_depth += 1
-    buffer.base = None
-    while release_depth == 1 and postponed:
-        postponed.pop()
-    release_depth -= 1
-    return 0

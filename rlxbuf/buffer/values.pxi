@@ -1,11 +1,11 @@
 # Reading and writing a host buffer's values from Python.
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 from libc.string cimport memmove
 
 from rlxbuf.dtypes._dtype cimport RECORD, DType, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar, load_scalar, store_scalar
+from rlxbuf.runtime._native cimport VALUES_PER_TURN, take_turn
 
 from rlxbuf.dtypes import _dtype
 from rlxbuf.errors import DeviceError, DTypeError
@@ -22,7 +22,7 @@ cdef int require_dtype(Buffer buffer, DType dtype, str what) except -1:
     if not same_dtype(buffer.element, dtype):
         raise DTypeError(
             f"{what} asks for {dtype}, but the buffer is {describe(buffer)}",
-            fix="convert the values with astype, or reinterpret the bytes with view",
+            fix="reinterpret the bytes with view, or use a converted copy from astype, whose changes stay in the copy",
         )
     return 0
 
@@ -57,14 +57,15 @@ cdef object only_number(Buffer buffer, str what):
     return load_scalar(buffer.element, buffer.data, 0)
 
 
-cdef object nested_values(Buffer buffer, int axis, int64_t row):
+cdef object nested_values(Buffer buffer, int axis, int64_t row, int64_t *turn_began):
     if axis == buffer.rank:
         return load_scalar(buffer.element, buffer.data, row)
     cdef int64_t k, length = buffer.dims[axis]
     cdef list values = [None] * length
-    PyErr_CheckSignals()
     for k in range(length):
-        values[k] = nested_values(buffer, axis + 1, row * length + k)
+        if (row * length + k) % VALUES_PER_TURN == 0:
+            take_turn(turn_began)
+        values[k] = nested_values(buffer, axis + 1, row * length + k, turn_began)
     return values
 
 
@@ -74,7 +75,7 @@ cdef inline int assign(Buffer buffer, key, value) except -1:
     if buffer.home is not CPU:
         raise DeviceError(
             f"a buffer on {buffer.home} cannot be assigned to",
-            fix="use buffer[index].fill(value) or .copy_from(src), or work on .to_host()",
+            fix="use buffer[index].fill(value), or buffer[index].copy_from(src)",
         )
     select_index(buffer, key, &chosen)
     begin_access(buffer, "assigning to an index")
@@ -86,5 +87,5 @@ cdef inline int assign(Buffer buffer, key, value) except -1:
         return fill_value(selected_view(buffer, &chosen), value, None, "assignment")
     source = as_buffer(value, "assignment: the value", None)
     if source.home is not CPU:
-        raise DeviceError(f"assignment: the value is on {source.home}", fix="transfer it with copy_from or .to_host()")
+        raise DeviceError(f"assignment: the value is on {source.home}", fix="assign rb.array(value)")
     return copy_into(selected_view(buffer, &chosen), source, None, "assignment")

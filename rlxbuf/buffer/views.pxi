@@ -65,13 +65,13 @@ cdef int select_along(Buffer buffer, item, bint is_last, Selection *chosen) exce
         if step != 1 or not is_last:
             raise LayoutError(
                 "a buffer has no strides, so an index is leading integers and then at most one slice of step 1",
-                fix="index buffer.numpy() instead, and copy the result with rb.array",
+                fix="index buffer.to_host().numpy() instead, which for a host buffer shares its memory",
             )
         chosen.length = PySlice_AdjustIndices(size, &start, &stop, 1)
         chosen.first = chosen.first * size + start
         return 0
     if type(item) is not int:
-        item = as_integer(item, "an index must be an int or a slice", "index buffer.numpy() instead")
+        item = as_integer(item, "an index must be an int or a slice", "index buffer.to_host().numpy() instead")
     start = PyLong_AsLongLongAndOverflow(item, &overflow)
     if overflow or not -size <= start < size:
         raise IndexError(

@@ -6,7 +6,8 @@ from cpython.object cimport PyObject
 from rlxbuf._csrc cimport RLX_F32, RLX_U32
 from rlxbuf._pytypes cimport FastCall, add_shortcut
 from rlxbuf.dtypes._dtype cimport DType, as_dtype, number_type
-from rlxbuf.runtime._device cimport CPU, Device, as_device
+from rlxbuf.runtime._device cimport CPU, Device, named_device
+from rlxbuf.runtime._native cimport process_number
 from rlxbuf.runtime._schedule cimport refuse_in_capture
 from rlxbuf.runtime._stream cimport Stream, as_stream
 
@@ -35,7 +36,7 @@ cdef class Backend:
         self.home = CPU
 
     def __init__(self, device="cpu"):
-        self.home = as_device(device)
+        self.home = named_device(device)
 
     @property
     def device(self):
@@ -160,10 +161,10 @@ cdef list dispatch(Backend owner, program, inputs, Form form, DType pod, Outputs
     method = None if type(owner) is Backend or form == BYTES else override_of(owner)
     cdef Call call = take_call(owner)
     if outputs is not None:
-        if outputs.running:
+        if outputs.running_in == process_number:
             keep_call(owner, call)
             refuse_second_user()
-        outputs.running = True
+        outputs.running_in = process_number
     try:
         if program is not call.program or program is None:
             switch_program(call, program)
@@ -180,5 +181,5 @@ cdef list dispatch(Backend owner, program, inputs, Form form, DType pod, Outputs
     finally:
         drop_inputs(call)
         if outputs is not None:
-            outputs.running = False
+            outputs.running_in = 0
         keep_call(owner, call)

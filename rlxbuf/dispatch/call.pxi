@@ -18,7 +18,16 @@ from rlxbuf._csrc cimport (
     rlx_shape_count,
 )
 from rlxbuf._pytypes cimport seal
-from rlxbuf.buffer._buffer cimport Buffer, HostBuffer, describe, is_buffer, raw_bytes, refuse_leftover, wrap_argument
+from rlxbuf.buffer._buffer cimport (
+    Buffer,
+    HostBuffer,
+    describe,
+    is_buffer,
+    raw_bytes,
+    refuse_leftover,
+    use_of,
+    wrap_argument,
+)
 from rlxbuf.dtypes._dtype cimport DType, number_type
 from rlxbuf.dtypes._scalars cimport store_scalar
 from rlxbuf.kernel._kernel cimport Kernel
@@ -35,6 +44,7 @@ from rlxbuf.kernel._signature cimport (
     refuse_argument,
 )
 from rlxbuf.runtime._device cimport CPU, Device
+from rlxbuf.runtime._native cimport process_number
 
 from rlxbuf.errors import DeviceError, DTypeError, Error, LayoutError, ProgramError, ShapeError
 from rlxbuf.kernel._program import Program
@@ -156,7 +166,7 @@ cdef int relabel(error, Call call, int binding) except -1:
 
 cdef object listed_inputs(inputs):
     if type(inputs) is Outputs:
-        if (<Outputs>inputs).running:
+        if (<Outputs>inputs).running_in == process_number:
             refuse_second_user()
         return list(inputs)
     if not isinstance(inputs, (list, tuple)):
@@ -189,7 +199,7 @@ cdef inline int hold_inputs(Call call, inputs) except -1:
 cdef int refuse_device(Buffer buffer, str what) except -1:
     raise DeviceError(
         f"{what} is on {buffer.home}, but a dispatch takes host data",
-        fix="bring it over with .to_host(), or leave it there and use kernel.run",
+        fix="bring it over with rb.array, or leave it there and use kernel.run",
     )
 
 
@@ -324,6 +334,13 @@ cdef int bind_config(Call call, dict sizes) except -1:
     return 0
 
 
+cdef int refuse_input(Call call, int binding) except -1:
+    cdef Buffer buffer = <Buffer>call.arguments[binding].given
+    param = call.signature.params[binding]
+    use = use_of(param.name, buffer, param.dtype, CPU, False)  # a dispatch only reads its inputs
+    return refuse_argument(call.signature, binding, buffer, call.dims, input_label(call, binding), use)
+
+
 cdef int bind_inputs(Call call, DType pod, DispatchConfig config) except -1:
     cdef const Declared *declared
     cdef Argument *argument
@@ -346,7 +363,7 @@ cdef int bind_inputs(Call call, DType pod, DispatchConfig config) except -1:
         if call.form != BYTES and bind_buffer(declared, <Buffer>argument.given, call.dims):
             continue
         if call.form != BYTES and not (call.form == POD and stands_flat(declared, <Buffer>argument.given)):
-            refuse_argument(call.signature, k, <Buffer>argument.given, call.dims, input_label(call, k))
+            refuse_input(call, k)
         argument.by_length = any_by_length = True
     if config.sizes is not None:
         bind_config(call, config.sizes)

@@ -26,7 +26,7 @@ cdef class Outputs:
 
     cdef list slots  # replaced, never changed; those past `shown` keep their memory for a later call
     cdef Py_ssize_t shown
-    cdef bint running
+    cdef unsigned running_in  # the `process_number` while a dispatch fills it, else 0
     cdef object __weakref__
 
     def __cinit__(self):

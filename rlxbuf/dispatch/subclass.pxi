@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from rlxbuf._csrc cimport rlx_overlap
-from rlxbuf.buffer._buffer cimport Buffer, HostBuffer, as_buffer, copied, describe, raw_bytes
+from rlxbuf.buffer._buffer cimport Buffer, HostBuffer, as_buffer, copied, describe, raw_bytes, use_of
 from rlxbuf.dtypes._dtype cimport DType, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar
 from rlxbuf.kernel._signature cimport OUT, SCALAR
@@ -41,9 +41,8 @@ cdef list free_views(Call call, inputs, DType pod):
         if type(buffer) is not HostBuffer:
             refuse_device(buffer, what)
         if pod is not None and not same_dtype(buffer.element, pod):
-            raise DTypeError(
-                f"{what} must hold {pod}, got {describe(buffer)}", fix="convert it with astype, or use dispatch"
-            )
+            fix = use_of(f"inputs[{position}]", given, pod, CPU, False).remedy(buffer.element)
+            raise DTypeError(f"{what} must hold {pod}, got {describe(buffer)}", fix=f"{fix}; or use dispatch")
         views[position] = byte_view(buffer)
     return views
 

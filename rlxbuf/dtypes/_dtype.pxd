@@ -22,6 +22,7 @@ cdef class DType:
     cdef readonly str _short
     cdef readonly bytes _format  # for the buffer protocol, or None
     cdef readonly object _stored  # what a pickle holds
+    cdef readonly tuple _extent  # a record's depth and its number of fields, nested ones too
     cdef public object _numpy  # filled on first use
 
 

@@ -12,6 +12,7 @@ _Fields: TypeAlias = Mapping[str, tuple[DType | tuple[DType, int | tuple[int, ..
 
 @final
 class DType:
+    _extent: tuple[int, int]
     _numpy: Any
     @property
     def _short(self) -> str: ...
@@ -38,6 +39,13 @@ BUILT_IN: dict[str, DType]
 def dtype(spelling: object) -> DType: ...
 def is_lossless(src: _DTypeLike, dst: _DTypeLike) -> bool: ...
 def new_record(
-    name: str, members: _Fields, size: int, align: int, letters: bytes | None, key: Hashable, stored: object
+    name: str,
+    members: _Fields,
+    size: int,
+    align: int,
+    letters: bytes | None,
+    key: Hashable,
+    stored: object,
+    extent: tuple[int, int],
 ) -> DType: ...
 def new_sparse(name: str, align: int, key: Hashable, stored: object) -> DType: ...

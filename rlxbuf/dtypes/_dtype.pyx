@@ -7,6 +7,8 @@ from libc.stdint cimport INT64_MAX, int64_t
 from rlxbuf._csrc cimport RLX_F32, RLX_F64, rlx_is_lossless, rlx_packed_bytes, rlx_type, rlx_type_bits
 from rlxbuf._pytypes cimport seal
 
+from _weakref import ref
+
 from rlxbuf.errors import DTypeError, ShapeError
 
 
@@ -79,11 +81,35 @@ seal(DType)
 cdef enum:
     MAX_REMEMBERED = 256
 
-cdef dict keys = {}  # a description of each type seen so far -> the object that all equal types share
+cdef dict keys = {}  # a description of each living type -> a weak reference to the Key that all equal types share
 cdef dict names = {}
 cdef dict foreign = {}  # id -> (the other library's type, kept alive so that its id stays its own; ours)
 cdef list numbers = []  # by rlx_type
 BUILT_IN = {}
+
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class Key:
+    cdef object description
+    cdef object __weakref__
+
+    def __dealloc__(self):
+        known = keys.get(self.description)
+        if known is not None and known() is None:
+            del keys[self.description]
+
+
+cdef Key shared_key(description):
+    cdef Key key = Key.__new__(Key)
+    key.description = description
+    new = ref(key)
+    # Nothing below allocates an object, so no finaliser can let another thread in between.
+    found = keys.setdefault(description, new)()
+    if found is None:
+        keys[description] = new
+    return key if found is None else found
 
 
 cdef DType new_dtype(Kind kind, str short, str name, int64_t width, int64_t align, bytes code, key, stored):
@@ -95,8 +121,9 @@ cdef DType new_dtype(Kind kind, str short, str name, int64_t width, int64_t alig
     made.size = width // 8
     made.align = align
     made._format = code
-    made.key = keys.setdefault(key, object())
+    made.key = shared_key(key)
     made._stored = stored
+    made._extent = (0, 0)
     return made
 
 
@@ -142,10 +169,10 @@ cdef int define_all() except -1:
 define_all()
 
 
-def new_record(str name, members, int64_t size, int64_t align, bytes letters or None, key, stored):
+def new_record(str name, members, int64_t size, int64_t align, bytes letters or None, key, stored, extent):
     """A record type from a layout that has been checked."""
     cdef DType made = new_dtype(RECORD, name, name, 8 * size, align, letters, key, stored)
-    made.members = members
+    made.members, made._extent = members, extent
     return made
 
 

@@ -94,14 +94,11 @@ def check_depth(depth: int) -> None:
         raise DTypeError(f"records nest more than {MAX_DEPTH} deep", fix="flatten some of them")
 
 
-_extents: dict[DType, tuple[int, int]] = {}  # each record's depth and its number of fields, nested ones too
-
-
 def record(name: str, fields: list[Field], size: int) -> DType:
     """The record with exactly this layout."""
     if not fields or not 0 < size <= MAX_BYTES:
         raise DTypeError(f"record {name!r} has no bytes, or 2 GiB or more", fix="give it fields, and under 2 GiB")
-    nested = [_extents.get(field.dtype, (0, 0)) for field in fields]
+    nested = [field.dtype._extent for field in fields]
     depth, count = 1 + max(d for d, _ in nested), len(fields) + sum(n for _, n in nested)
     check_depth(depth)
     if count > MAX_FIELDS:
@@ -123,9 +120,8 @@ def record(name: str, fields: list[Field], size: int) -> DType:
     }
     key = (size, *((f.name, f.dtype, f.shape, f.offset) for f in fields))
     stored = ("record", str(name), size, tuple((f.name, f.dtype._stored, f.shape, f.offset) for f in fields))
-    made = new_record(str(name), _MappingProxy(members), size, alignment, _format(fields, size), key, stored)
-    _extents[made] = depth, count
-    return made
+    letters = _format(fields, size)
+    return new_record(str(name), _MappingProxy(members), size, alignment, letters, key, stored, (depth, count))
 
 
 def _format(fields: list[Field], size: int) -> bytes | None:

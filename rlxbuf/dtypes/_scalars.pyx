@@ -2,6 +2,7 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.complex cimport PyComplex_Check
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
 from cpython.number cimport PyNumber_Index
@@ -159,9 +160,13 @@ cdef int refuse_value(value, DType target, rlx_verdict verdict, str what, int64_
     else:
         why = f"is out of range for {target}" if verdict == RLX_OVERFLOW else f"has no counterpart in {target}"
         fix = 'use a wider type, or mode="saturate" to clamp'
+    if not is_cast:
+        fix = f"pass a value that {target} can hold, or use another type"
+    elif what == "array":  # which takes no mode
+        fix = f'use a type that holds it, or round and clamp with `rb.array(data).astype(rb.{target}, "saturate")`'
     raise CastError(
         f"{what}: {show(value)}{f' at index {index}' if index >= 0 else ''} {why}",
-        fix=fix if is_cast else f"pass a value that {target} can hold, or use another type",
+        fix=fix,
         index=index if index >= 0 else None,
         value=value,
     )
@@ -237,6 +242,7 @@ cdef int store_array(DType dtype, tuple shape, value, char *dst, int64_t size, s
     if len(value) != length:
         raise ShapeError(f"{what} holds {length} values, got {len(value)}", fix=f"pass exactly {length}")
     for k in range(length):
+        PyErr_CheckSignals()
         store_array(dtype, shape[1:], value[k], dst + k * step, step, what, index)
     return 0
 
@@ -300,7 +306,11 @@ cdef object load_array(DType dtype, tuple shape, const char *data, int64_t size)
     if not shape:
         return load_scalar(dtype, data, 0)
     step = size // <int64_t>shape[0]
-    return tuple([load_array(dtype, shape[1:], data + k * step, step) for k in range(<int64_t>shape[0])])
+    values = []
+    for k in range(<int64_t>shape[0]):
+        PyErr_CheckSignals()
+        values.append(load_array(dtype, shape[1:], data + k * step, step))
+    return tuple(values)
 
 
 cdef object load_scalar(DType dtype, const char *data, int64_t index):

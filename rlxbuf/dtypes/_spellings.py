@@ -38,7 +38,7 @@ def parse(spelling: Any) -> DType:
         return _from_name(str(spelling))
     if isinstance(spelling, type) and spelling in _PYTHON_TYPES:
         return _BY_NAME[_PYTHON_TYPES[spelling]]
-    if _is_a(spelling, "torch", "dtype"):
+    if is_a(spelling, "torch", "dtype"):
         return _from_torch(str(spelling).removeprefix("torch."))
     if isinstance(spelling, type) and any(base.__module__ == "_ctypes" for base in spelling.__mro__):
         from rlxbuf.dtypes._numpy import from_ctypes
@@ -46,7 +46,7 @@ def parse(spelling: Any) -> DType:
         return from_ctypes(spelling)
     if isinstance(spelling, type) and "numpy" in sys.modules:
         spelling = _numpy_dtype_of(spelling)
-    if _is_a(spelling, "numpy", "dtype"):
+    if is_a(spelling, "numpy", "dtype"):
         from rlxbuf.dtypes._numpy import from_numpy
 
         return from_numpy(spelling)
@@ -68,7 +68,7 @@ def by_long_name(name: str) -> DType:
     raise DTypeError(f"{name[:80]!r} is no type that rlxbuf supports", fix=f"use one of {', '.join(_BY_NAME)}")
 
 
-def _is_a(value: object, module: str, name: str) -> bool:
+def is_a(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from rlxbuf.buffer._buffer import Buffer, wrap
 from rlxbuf.buffer._create import empty
+from rlxbuf.buffer._remedies import Use
 from rlxbuf.dtypes._dtype import DType
 from rlxbuf.errors import DeviceError, DTypeError, Error, LayoutError, ProgramError, ShapeError
 from rlxbuf.graph import _shapes
@@ -34,9 +35,9 @@ class Binding:
                 f"{what} has {len(results)} outputs, but {len(given)} buffers were given",
                 fix="list a buffer or None for each node of set_outputs",
             )
-        self.inputs = {name: self._admit(named[name], node, f"input {name!r}") for name, node in declared.items()}
-        kept = {k: self._admit(out, results[k], f"output {k}") for k, out in enumerate(given) if out is not None}
-        self._check_writable(kept)
+        self.inputs = {name: self._admit(named[name], node, "input", name) for name, node in declared.items()}
+        kept = {k: self._admit(out, results[k], "output", k) for k, out in enumerate(given) if out is not None}
+        self._check_apart(kept)
         self.outputs = [
             kept[k] if k in kept else empty(self.resolve(node.shape, node.dtype), node.dtype, self.device)
             for k, node in enumerate(results)
@@ -67,19 +68,23 @@ class Binding:
             raise ProgramError(f"{self._what}: {'; '.join(problems[:8])}", fix="pass one buffer for each input's name")
         return named
 
-    def _admit(self, given: object, node: Node, name: str) -> Buffer:
+    def _admit(self, given: object, node: Node, side: str, key: str | int) -> Buffer:
+        name = f"{side} {key!r}"
         label = f"{self._what}: {name}"
+
+        def use() -> Use:
+            return Use(f"{side}s[{key!r}]", given, node.dtype, self.device, written=side == "output", recorded=True)
+
         try:
             buffer = given if isinstance(given, Buffer) else wrap(given)
         except (Error, TypeError, BufferError) as error:
-            error.args = (f"{label}: {error}",)
-            raise
+            raise use().refusal(error, f"{label}: ") from error.__cause__
         if self._first is None:
             self._first, self.device = name, buffer.device
         if buffer.device != self.device:
             raise DeviceError(
                 f"{label} is on {buffer.device}, but {self._first} is on {self.device}",
-                fix="move them to one device with to_device",
+                fix=use().remedy(buffer.dtype),
             )
         known = ", ".join(
             f"{size}={self._sizes[size]}" for size in node.shape if isinstance(size, str) and size in self._sizes
@@ -87,15 +92,14 @@ class Binding:
         wanted = _shapes.describe(node.dtype, node.shape) + (f" with {known}" if known else "")
         mismatch = f"{label} must be {wanted}, got {_shapes.describe(buffer.dtype, buffer.shape)}"
         if buffer.dtype != node.dtype:
-            raise DTypeError(mismatch, fix="convert it with astype, or declare that dtype")
+            raise DTypeError(mismatch, fix=f"{use().remedy(buffer.dtype)}; or declare that dtype")
         if not _shapes.match(node.shape, buffer.shape, self._sizes):
             raise ShapeError(mismatch, fix="pass that shape; a name takes its size from the first buffer that has it")
+        if side == "output" and buffer.readonly:
+            raise LayoutError(f"{label} is read-only", fix=use().remedy())
         return buffer
 
-    def _check_writable(self, outputs: dict[int, Buffer]) -> None:
-        for k, buffer in outputs.items():
-            if buffer.readonly:
-                raise LayoutError(f"{self._what}: output {k} is read-only", fix="pass a writable buffer")
+    def _check_apart(self, outputs: dict[int, Buffer]) -> None:
         spans = sorted((buffer.ptr, k, buffer.nbytes) for k, buffer in outputs.items() if buffer.nbytes)
         for (start, first, nbytes), (next_start, second, _) in pairwise(spans):
             if next_start < start + nbytes:

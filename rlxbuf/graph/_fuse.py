@@ -128,4 +128,5 @@ def _program(body: str, params: tuple[tuple[bool, DType], ...], word: DType, wor
         Scalar(f"p{k}", dtype) if is_scalar else In(f"p{k}", dtype, f"n{k}")
         for k, (is_scalar, dtype) in enumerate(params)
     ]
+    body = f'#line 1 "generated"\n{body}'  # so that no warning about it reaches the user
     return Program("fused", [Out("out", word, ("n", words)), *declared], body=body, over="n")

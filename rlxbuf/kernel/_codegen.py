@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
+from rlxbuf.kernel._bools import mending
 from rlxbuf.kernel._c_types import Types
 from rlxbuf.kernel._params import In, Param, Scalar
+from rlxbuf.kernel._text import Text
 from rlxbuf.toolchain import _sources
 
 if TYPE_CHECKING:
     from rlxbuf.kernel._program import Program
 
-# Followed by another message or the remedy, where clang would have put the line itself.
-_GCC_ERROR = re.compile(r"^(body|header):(\d+):\d+: error: .*\n(?=\S+: |In file )", re.MULTILINE)
+MEND_SYMBOL = "rlx_mend_bools"
+_LONG_INDICES = 64  # of a body that may take long: how many run before the runtime looks at the clock
 
 _HEADER_START = """\
 #include <stdbool.h>
@@ -58,11 +59,16 @@ def _formals(program: Program, types: Types) -> list[str]:
     return params + [f"const int64_t {name}" for name in program.dims]
 
 
-def _users_code(program: Program, types: Types) -> str:
+def _header(program: Program, text: Text) -> str:
+    inlining = "" if text.can_inline() else "#undef RLX_FN\n#define RLX_FN RLX_CALLED_FN\n"
+    return f'{inlining}#line 1 "header"\n{program.header}\n\n#line 1 "generated"\n'
+
+
+def _users_code(program: Program, types: Types, text: Text) -> str:
     """The records, the header, and the body as the function `rlx_body`."""
     return (
-        f'{types.definitions()}#line 1 "header"\n{program.header}\n\n#line 1 "generated"\n'
-        f"RLX_FN void rlx_body({', '.join(['const int64_t i', *_formals(program, types)])}) {{ {{\n"
+        f'#line 1 "generated"\n{types.definitions()}{_header(program, text)}'
+        f"RLX_INLINE void rlx_body({', '.join(['const int64_t i', *_formals(program, types)])}) {{ {{\n"
         f'#line 1 "body"\n{program.body}\n\n}} }}\n#line 1 "generated"\n'
     )
 
@@ -80,66 +86,86 @@ def _mask_type(program: Program) -> str:
     return "u8" if dtype == "bool" else dtype
 
 
-def _cpu_loop(program: Program, types: Types) -> str:
-    """The function `rlx_loop`. Compilers trust `restrict` only on parameters."""
-    formals = _formals(program, types)
-    start = f"static void rlx_loop({', '.join(['const int64_t rlx_begin', 'const int64_t rlx_end', *formals])})"
-    independent = "#if !defined(__clang__)\n#pragma GCC ivdep\n#endif"  # the body's promise about its indices
+def _cpu_loop(program: Program, types: Types, may_take_long: bool) -> str:
+    """The function `rlx_loop`, which returns how many indices it has left.
+
+    Compilers trust `restrict` only on parameters, and gcc forgets it when it inlines the function.
+    """
+    formals = ", ".join(["", *_formals(program, types)])
+    start = f"__attribute__((__noinline__))\nstatic int rlx_loop(int64_t rlx_next, const int64_t rlx_end{formals})"
     if program.where is None:
-        return f"{start} {{\n{independent}\n    for (int64_t i = rlx_begin; i < rlx_end; i++) {_call(program, 'i')}\n}}"
-    # Inlined, the loop over the list would lose its pragma in gcc 12.
+        is_cut = f"rlx_end - rlx_next > {_LONG_INDICES}" if may_take_long else "0"
+        return f"""{start} {{
+    const int64_t rlx_stop = {is_cut} ? rlx_next + {_LONG_INDICES} : rlx_end;
+    for (int64_t i = rlx_next; i < rlx_stop; i++) {_call(program, "i")}
+    return (int)(rlx_end - rlx_stop);
+}}"""
+    full = _LONG_INDICES if may_take_long else "RLX_LIST_FULL"
     return f"""__attribute__((__noinline__))
-static void rlx_listed(const int64_t *RLX_RESTRICT rlx_list, const int64_t rlx_count, {", ".join(formals)}) {{
-{independent}
+static void rlx_listed(const int64_t *RLX_RESTRICT rlx_list, const int64_t rlx_count{formals}) {{
+    {"" if may_take_long else "RLX_DISTINCT_INDICES"}
     for (int64_t rlx_k = 0; rlx_k < rlx_count; rlx_k++) {_call(program, "rlx_list[rlx_k]")}
 }}
 
 {start} {{
     int64_t rlx_list[RLX_LIST_ROOM];
-    for (int64_t rlx_next = rlx_begin; rlx_next < rlx_end;) {{
-        const int rlx_count = rlx_select(rlx_list, (const void *){program.where}, &rlx_next, rlx_end);
+    do {{
+        const int rlx_count = rlx_select(rlx_list, (const void *){program.where}, &rlx_next, rlx_end, {full});
         if (rlx_count) rlx_listed(rlx_list, rlx_count, {", ".join(_names(program))});
-    }}
+    }} while ({"0" if may_take_long else "rlx_next < rlx_end"});
+    return rlx_next < rlx_end ? (int)(rlx_end - rlx_next) : 0;
 }}"""
 
 
-def body_for_cpu(program: Program) -> str:
-    """C whose entry point has the signature of a native function."""
+def _entry_point(name: str, statement: str) -> str:
+    """A function with the signature of a native one."""
+    formals = "void *const *rlx_args, const int64_t *rlx_dims, int64_t rlx_begin, int64_t rlx_end"
+    return f'__attribute__((__visibility__("default")))\nint {name}({formals}) {{\n    {statement}\n}}\n'
+
+
+def mends_bools(program: Program) -> bool:
+    """Whether the source of the body also defines `MEND_SYMBOL`."""
+    return bool(mending(program.params, "", ""))
+
+
+def body_for_cpu(program: Program, text: Text) -> str:
+    """C whose entry point is an `rlx_kernel_fn`."""
     types = Types(program.name, program.params)
     actuals = [
         f"*(const {types.spell(param.dtype)} *)rlx_args[{k}]" if isinstance(param, Scalar) else f"rlx_args[{k}]"
         for k, param in enumerate(program.params)
     ] + [f"rlx_dims[{k}]" for k in range(len(program.dims))]
-    select = "" if program.where is None else f'#include "where.h"\nRLX_DEFINE_SELECT({_mask_type(program)})\n'
-    return f"""#include "prelude.h"
-{select}{_users_code(program, types)}
-{_cpu_loop(program, types)}
-
-__attribute__((visibility("default")))
-int {symbol(program)}(void *const *rlx_args, const int64_t *rlx_dims, int64_t rlx_begin, int64_t rlx_end) {{
-    rlx_loop({", ".join(["rlx_begin", "rlx_end", *actuals])});
-    return 0;
-}}
-"""
+    source = _sources.read("prelude.h")
+    if program.where is not None:
+        source += f"{_sources.read('where.h')}RLX_DEFINE_SELECT({_mask_type(program)})\n"
+    source += f"{_users_code(program, types, text)}{_cpu_loop(program, types, text.may_take_long())}\n"
+    source += _entry_point(symbol(program), f"return rlx_loop({', '.join(['rlx_begin', 'rlx_end', *actuals])});")
+    if mend := mending(program.params, "0", "1"):
+        source += f"static void rlx_mend({', '.join(_formals(program, types))}) {{{mend}}}\n"
+        source += _entry_point(MEND_SYMBOL, f"rlx_mend({', '.join(actuals)}); return 0;")
+    return source
 
 
-def body_for_cuda(program: Program) -> str:
+def body_for_cuda(program: Program, text: Text) -> str:
     """A kernel that is right for any grid. The namespace keeps users' names apart from CUDA's own."""
     types = Types(program.name, program.params)
     test = "" if program.where is None else f"if (((const {_mask_type(program)} *){program.where})[i] != 0) "
-    return f"""#include "prelude.h"
-namespace rlx_program {{
-{_users_code(program, types)}
-extern "C" __global__ void __launch_bounds__(256) {symbol(program)}({", ".join(_formals(program, types))}) {{
-    const int64_t rlx_step = (int64_t)gridDim.x * blockDim.x;
-    for (int64_t i = (int64_t)blockIdx.x * blockDim.x + threadIdx.x; i < {program.over}; i += rlx_step)
-        {test}{_call(program, "i")}
-}}
-}}
-"""
+    first, step = "(int64_t)blockIdx.x * blockDim.x + threadIdx.x", "(int64_t)gridDim.x * blockDim.x"
+    kernels = {
+        symbol(program): f"for (int64_t i = {first}; i < {program.over}; i += {step}) {test}{_call(program, 'i')}",
+        MEND_SYMBOL: mending(program.params, first, step),
+    }
+    formals = ", ".join(_formals(program, types))
+    definitions = "".join(
+        f'extern "C" __global__ void __launch_bounds__(256) {name}({formals}) {{ {code} }}\n'
+        for name, code in kernels.items()
+        if code
+    )
+    prelude = _sources.read("prelude.h")
+    return f"{prelude}namespace rlx_program {{\n{_users_code(program, types, text)}{definitions}}}\n"
 
 
-def checked_cuda_source(program: Program) -> str:
+def checked_cuda_source(program: Program, text: Text) -> str:
     """The hand-written kernel, followed by assertions that its parameters are the declared ones."""
     assert program.cuda is not None
     types = Types(program.name, program.params)
@@ -153,8 +179,8 @@ def checked_cuda_source(program: Program) -> str:
         for k, (label, kind) in enumerate(expected)
     )
     return (
-        f'#include "prelude.h"\n{_sources.read("check_params.cu")}{types.definitions()}'
-        f'#line 1 "header"\n{program.header}\n\n#line 1 "cuda"\n{program.cuda.source}\n\n#line 1 "declarations"\n'
+        f"{_sources.read('prelude.h')}{_sources.read('check_params.cu')}{types.definitions()}"
+        f'{_header(program, text)}#line 1 "cuda"\n{program.cuda.source}\n\n#line 1 "declarations"\n'
         f"using rlx_kernel_type = decltype(rlx_check::describe(&{program.name}));\n"
         f"static_assert(rlx_kernel_type::count == {len(expected)}, "
         f'"{program.name} must take {len(expected)} parameters: {listed}");\n{checks}'
@@ -175,14 +201,3 @@ def native_header(program: Program) -> str:
         f"{''.join(lines)} */\n#ifndef {guard}\n#define {guard}\n\n"
         f"{_HEADER_START}{types.opaque_definitions()}{types.definitions()}\n#endif\n"
     )
-
-
-def quote_lines(program: Program, log: str) -> str:
-    """Shows the user's line under each of gcc's errors. gcc quotes only files that it can open."""
-    texts = {"body": (program.body or "").split("\n"), "header": program.header.split("\n")}
-
-    def quoted(message: re.Match[str]) -> str:
-        number = int(message[2])
-        return message[0] + "".join(f"{number:5} | {line}\n" for line in texts[message[1]][number - 1 : number])
-
-    return _GCC_ERROR.sub(quoted, log)

@@ -37,7 +37,7 @@ cdef class Kernel:
     cdef rlx_kernel code
     cdef void *function  # on CUDA
     cdef object cuda_source  # the CudaSource, or None for a body
-    cdef object keep  # what keeps the CPU code loaded
+    cdef object keep  # what keeps the code loaded
     cdef bint repeats  # whether calls are remembered
     cdef unsigned misses
     cdef Recent recent[RECENT_CALLS]

@@ -3,6 +3,7 @@ from typing import final
 from rlxbuf.kernel._params import CudaSource
 from rlxbuf.kernel._signature import Signature
 from rlxbuf.runtime._device import Device
+from rlxbuf.runtime._module import Module
 
 @final
 class Kernel:
@@ -14,7 +15,10 @@ class Kernel:
     def __copy__(self) -> Kernel: ...
     def __deepcopy__(self, memo: object) -> Kernel: ...
 
-def cpu_kernel(signature: Signature, address: int, keep: object, is_native: bool) -> Kernel: ...
+def native_kernel(signature: Signature, address: int, keep: object) -> Kernel: ...
+def body_kernel(
+    signature: Signature, library: object, address: int, mend_bools: int, may_take_long: bool
+) -> Kernel: ...
 def cuda_kernel(
-    signature: Signature, device: Device, text: str, symbol: str, cuda_source: CudaSource | None
+    signature: Signature, module: Module, symbol: str, mend_bools: str | None, cuda_source: CudaSource | None
 ) -> Kernel: ...

@@ -23,8 +23,8 @@ from rlxbuf.buffer._buffer cimport (
     glance,
     glance_at_buffer,
     is_buffer,
-    refuse_readonly,
     shape_tuple,
+    use_of,
     wrap_argument,
 )
 from rlxbuf.dtypes._dtype cimport DType
@@ -38,16 +38,17 @@ from rlxbuf.kernel._signature cimport (
     forget_dims,
     refuse_argument,
 )
-from rlxbuf.runtime._device cimport CPU, Device, check, enter, leave, load_function
+from rlxbuf.runtime._device cimport CPU, Device, check, enter, leave
 from rlxbuf.runtime._driver cimport (
     RLX_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
     RLX_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
     cu,
 )
+from rlxbuf.runtime._module cimport Module, find_function
 from rlxbuf.runtime._queue cimport Operand
 from rlxbuf.runtime._schedule cimport open_captures
 
-from rlxbuf.errors import DeviceError, LayoutError, ProgramError
+from rlxbuf.errors import DeviceError, Error, LayoutError, ProgramError
 from rlxbuf.kernel._params import check_grid
 
 cdef enum:
@@ -92,22 +93,32 @@ cdef Kernel new_kernel(Signature signature, Device device):
     return kernel
 
 
-def cpu_kernel(Signature signature, uintptr_t address, keep, bint is_native):
-    """A Kernel that calls the function at ``address``, which ``keep`` keeps loaded."""
+def native_kernel(Signature signature, uintptr_t address, keep):
+    """A Kernel that calls the user's function at ``address``, which ``keep`` keeps loaded."""
     cdef Kernel kernel = new_kernel(signature, CPU)
-    kernel.code.fn, kernel.code.native, kernel.keep = <rlx_kernel_fn>address, is_native, keep
-    kernel.repeats = not is_native and fits_recent(signature)  # a native function never runs under the GIL
+    kernel.code.fn, kernel.code.native, kernel.keep = <rlx_kernel_fn>address, True, keep
     return kernel
 
 
-def cuda_kernel(Signature signature, Device device, str text, str symbol, cuda_source):
-    """A Kernel that launches ``symbol`` of the CUDA ``text``, as the CudaSource says or, for None, as a body.
+def body_kernel(Signature signature, library, uintptr_t address, uintptr_t mend_bools, bint may_take_long):
+    """A Kernel that calls a body in ``library``. ``mend_bools`` is 0 if it needs no such function."""
+    cdef Kernel kernel = new_kernel(signature, CPU)
+    kernel.code.fn, kernel.code.mend_bools, kernel.keep = <rlx_kernel_fn>address, <rlx_kernel_fn>mend_bools, library
+    kernel.code.is_unbounded = may_take_long or mend_bools
+    kernel.repeats = fits_recent(signature)
+    return kernel
 
-    A grid function is called with every dimension, in order.
+
+def cuda_kernel(Signature signature, Module module, str symbol, mend_bools, cuda_source):
+    """A Kernel that launches ``symbol``, as the CudaSource says or, for None, as a body.
+
+    ``mend_bools`` names a kernel to launch first, or is None. A grid function is called with every dimension, in order.
     """
-    cdef Kernel kernel = new_kernel(signature, device)
-    kernel.function = load_function(device, text, symbol, f"program {signature.name!r}")
-    kernel.cuda_source = cuda_source
+    cdef Kernel kernel = new_kernel(signature, module.device)
+    what = f"program {signature.name!r}"
+    kernel.function, kernel.keep, kernel.cuda_source = find_function(module, symbol, what), module, cuda_source
+    if mend_bools is not None:
+        kernel.code.mend_bools_on_cuda = find_function(module, mend_bools, what)
     kernel.code.block = [BODY_THREADS, 1, 1]
     if cuda_source is not None:
         kernel.code.block = cuda_source.block
@@ -188,17 +199,30 @@ cdef object arrange(Signature signature, PyObject **given, Py_ssize_t positional
     return stream
 
 
+cdef object use_in_call(Kernel kernel, int binding, given):
+    param = kernel.signature.params[binding]
+    return use_of(param.name, given, param.dtype, kernel.home, kernel.signature.declared[binding].role != IN)
+
+
+cdef Buffer wrap_for(Kernel kernel, int binding, given, stream):
+    try:
+        return wrap_argument(given, "", stream)
+    except (Error, TypeError, BufferError) as error:
+        raise use_in_call(kernel, binding, given).refusal(error, kernel.signature.labels[binding]) from error.__cause__
+
+
 cdef int refuse_buffer(Kernel kernel, int binding, given, stream, const int64_t *dims) except -1:
     cdef str what = kernel.signature.labels[binding]
     cdef Buffer buffer = as_buffer(given, what, stream)
+    use = use_in_call(kernel, binding, given)
     if buffer.home is not kernel.home:
         raise DeviceError(
             f"{what} is on {buffer.home}, but the kernel is on {kernel.home}",
-            fix=f'move it with .to_device("{kernel.home}"), or compile the program for {buffer.home}',
+            fix=f"{use.remedy(buffer.element)}; or compile the program for {buffer.home}",
         )
     if buffer.frozen and kernel.signature.declared[binding].role != IN:
-        refuse_readonly(what)
-    return refuse_argument(kernel.signature, binding, buffer, dims, what)
+        raise LayoutError(f"{what} is read-only", fix=use.remedy(buffer.element))
+    return refuse_argument(kernel.signature, binding, buffer, dims, what, use)
 
 
 cdef int refuse_overlap(Signature signature, int first, int second) except -1:
@@ -242,14 +266,14 @@ cdef int call(Kernel kernel, Signature signature, PyObject **given, stream) exce
             operands[buffers], is_here = Operand(item, <PyObject *>None), True
         else:
             if not is_buffer(<object>item):
-                wrapped = [wrap_argument(<object>item, label(signature, k), stream), wrapped]
+                wrapped = [wrap_for(kernel, k, <object>item, stream), wrapped]
                 item = <PyObject *>wrapped[0]
             glance_at_buffer(<Buffer>item, &seen)
             operands[buffers] = Operand(item, <PyObject *>(<Buffer>item).allocation)
             is_here = (<Buffer>item).home is kernel.home
         written = declared[k].role != IN
         if not is_here or not bind_argument(&declared[k], &seen, dims) or (written and seen.frozen):
-            refuse_buffer(kernel, k, <object>item, stream, dims)
+            refuse_buffer(kernel, k, <object>given[k], stream, dims)
         for earlier in range(buffers):
             if (written or extents[earlier].written) and rlx_overlap(
                 seen.data, seen.span, extents[earlier].data, extents[earlier].span

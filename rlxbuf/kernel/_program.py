@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from rlxbuf.errors import ProgramError
-from rlxbuf.kernel._kernel import Kernel, cpu_kernel, cuda_kernel
+from rlxbuf.kernel._kernel import Kernel, native_kernel
 from rlxbuf.kernel._params import CudaSource, Frozen, In, InOut, Out, Param, Scalar, check_dim, check_name
 from rlxbuf.kernel._signature import OutputLayout, Signature
-from rlxbuf.runtime._device import Device
+from rlxbuf.runtime._device import Device, device_for_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ class Program(Frozen):
 
     __module__ = "rlxbuf"
     __slots__ = (
-        "__weakref__", "_address", "_kernels", "_launch", "_signature", "body", "cuda", "dims", "header", "name",
-        "native", "over", "params", "where",
+        "__weakref__", "_address", "_kernels", "_launch", "_over_was_inferred", "_signature", "body", "cuda", "dims",
+        "header", "name", "native", "over", "params", "where",
     )  # fmt: skip
     name: str
     params: tuple[Param, ...]
@@ -48,6 +48,7 @@ class Program(Frozen):
     cuda: CudaSource | None
     _address: int
     _launch: CudaSource | None  # `cuda`, with a grid function that takes every dimension in order
+    _over_was_inferred: bool
     _signature: Signature
     _kernels: dict[Device, Kernel]
 
@@ -91,41 +92,30 @@ class Program(Frozen):
             Types(name, declared)  # refuses records that C cannot name
         self._set(
             name=name, params=declared, dims=dims, over=extent, body=body, header=header, native=native, cuda=cuda,
-            where=where, _address=address, _kernels={}, _launch=launch,
+            where=where, _address=address, _kernels={}, _launch=launch, _over_was_inferred=over is None,
             _signature=Signature(name, declared, dims, extent),
         )  # fmt: skip
 
     def compile(self, device: str | Device = "cpu") -> Kernel:
-        """The Kernel for ``device``. Compiled code is cached on disk, and the Kernel in this Program."""
-        target = Device(device)
+        """The Kernel for ``device``. Compiled code is cached on disk, and the Kernel in this Program.
+
+        What looks like a mistake in the code is reported as a ProgramWarning.
+        """
+        target = device_for_work(device)
         if target not in self._kernels:
-            self._kernels.setdefault(target, self._for_cpu() if target.kind == "cpu" else self._for_cuda(target))
+            self._kernels.setdefault(target, self._kernel_for(target))
         return self._kernels[target]
 
-    def _for_cpu(self) -> Kernel:
-        if self.native is not None:
-            return cpu_kernel(self._signature, self._address, self.native, True)
-        if self.body is None:
+    def _kernel_for(self, device: Device) -> Kernel:
+        if device.kind == "cpu" and self.native is not None:
+            return native_kernel(self._signature, self._address, self.native)
+        if device.kind == "cpu" and self.body is None:
             raise ProgramError(f"program {self.name!r} has no code for the CPU", fix="give it body= or native=")
-        from rlxbuf.kernel import _codegen
-        from rlxbuf.toolchain import _cc
-
-        source = _codegen.body_for_cpu(self)
-        try:
-            address, library = _cc.load(source, _codegen.symbol(self), what=f"program {self.name!r}")
-        except ProgramError as error:
-            error.args = (_codegen.quote_lines(self, str(error)),)
-            raise
-        return cpu_kernel(self._signature, address, library, False)
-
-    def _for_cuda(self, device: Device) -> Kernel:
-        from rlxbuf.kernel import _codegen
-
-        if self.cuda is not None:
-            return cuda_kernel(self._signature, device, _codegen.checked_cuda_source(self), self.name, self._launch)
-        if self.body is None:
+        if self.body is None and self.cuda is None:
             raise ProgramError(f"program {self.name!r} has no code for CUDA", fix="give it body= or cuda=")
-        return cuda_kernel(self._signature, device, _codegen.body_for_cuda(self), _codegen.symbol(self), None)
+        from rlxbuf.kernel._build import build
+
+        return build(self, device)
 
     def output_layouts(self, /, **dims: int) -> list[OutputLayout]:
         """How each written parameter is read back, given the sizes of the named dimensions."""

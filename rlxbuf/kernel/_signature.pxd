@@ -37,7 +37,7 @@ cdef class Signature:
 
 
 cdef str declared_text(Signature signature, int binding, const int64_t *dims)  # as in "f32[n] with n=4"
-cdef int refuse_argument(Signature signature, int binding, Buffer buffer, const int64_t *dims, str what) except -1
+cdef int refuse_argument(Signature signature, int binding, Buffer buffer, const int64_t *dims, str what, use) except -1
 
 # Sets the dimensions that a mapping from names to sizes gives. They must agree with those already known.
 cdef int bind_sizes(Signature signature, object sizes, int64_t *dims, str what) except -1

@@ -17,7 +17,7 @@ from rlxbuf._csrc cimport (
 )
 from rlxbuf._pytypes cimport seal
 from rlxbuf.buffer._buffer cimport Buffer, describe, shape_tuple
-from rlxbuf.dtypes._dtype cimport NUMBER, DType
+from rlxbuf.dtypes._dtype cimport DType
 
 from rlxbuf.dtypes._records import whole
 from rlxbuf.errors import DTypeError, LayoutError, ProgramError, ShapeError
@@ -180,16 +180,12 @@ cdef str declared_text(Signature signature, int binding, const int64_t *dims):
     return f"{text} with {', '.join(known)}" if known else text
 
 
-cdef int refuse_argument(Signature signature, int binding, Buffer buffer, const int64_t *dims, str what) except -1:
-    param = signature.params[binding]
-    if buffer.element != param.dtype:
-        if param.dtype.fields:
-            fix = f"pass records laid out as {param.dtype!r}"
-        elif buffer.element.kind == NUMBER and (<DType>param.dtype).kind == NUMBER:
-            fix = f"convert it with {param.name}.astype(rb.{param.dtype})"
-        else:
-            fix = f"pass {param.dtype} values; records and complex numbers are not cast"
-        raise DTypeError(f"{what} must be {declared_text(signature, binding, NULL)}, got {describe(buffer)}", fix=fix)
+cdef int refuse_argument(Signature signature, int binding, Buffer buffer, const int64_t *dims, str what, use) except -1:
+    if buffer.element != signature.params[binding].dtype:
+        raise DTypeError(
+            f"{what} must be {declared_text(signature, binding, NULL)}, got {describe(buffer)}",
+            fix=use.remedy(buffer.element),
+        )
     raise ShapeError(
         f"{what} must be {declared_text(signature, binding, dims)}, got {describe(buffer)}",
         fix="pass that shape; a named dimension takes its size from the first argument that has it",

@@ -5,12 +5,12 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport UINT64_MAX
 
-from rlxbuf._csrc cimport RLX_OP_IS_LONG, rlx_op
+from rlxbuf._csrc cimport rlx_op
 from rlxbuf.buffer._buffer cimport Buffer, Glance, HostBuffer, glance_at_array
 from rlxbuf.dtypes._dtype cimport DType
 from rlxbuf.dtypes._scalars cimport store_scalar
 from rlxbuf.kernel._signature cimport Signature
-from rlxbuf.runtime._native cimport native
+from rlxbuf.runtime._schedule cimport run_on_cpu
 
 
 cdef inline bint is_plain_number(PyObject *item) noexcept:
@@ -46,8 +46,8 @@ cdef inline bint is_repeat(const Recent *recent, int count, PyObject **given) no
 
 
 cdef inline bint run_repeat(Kernel kernel, Signature signature, PyObject **given) except -1:
-    # Returns False, having run nothing, for any other call. It holds the GIL throughout, so no other thread can
-    # replace the op.
+    # Returns False, having run nothing, for any other call. Another thread may replace the op once the GIL is
+    # released, and the runtime copies it before that.
     cdef Recent *recent = kernel.recent
     cdef int k
     while recent.op.call.code == NULL or not is_repeat(recent, signature.count, given):
@@ -59,7 +59,8 @@ cdef inline bint run_repeat(Kernel kernel, Signature signature, PyObject **given
             store_scalar(
                 <DType>signature.declared[k].dtype, <object>given[k], <char *>recent.args[k], label(signature, k), -1
             )
-    return native.op_run_if_short(&recent.op) != RLX_OP_IS_LONG
+    run_on_cpu(&recent.op, NULL, 0, None)
+    return True
 
 
 cdef inline bint fits_recent(Signature signature) noexcept:

@@ -29,8 +29,9 @@ from rlxbuf.buffer._buffer cimport (
     make_pattern,
     set_operand,
     shape_tuple,
+    use_of,
 )
-from rlxbuf.dtypes._dtype cimport NUMBER, RECORD, same_dtype
+from rlxbuf.dtypes._dtype cimport NUMBER, RECORD, DType, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar
 from rlxbuf.runtime._queue cimport Operand
 from rlxbuf.runtime._schedule cimport open_captures, submit
@@ -56,6 +57,8 @@ ctypedef struct Region:
 ctypedef struct Plan:
     rlx_op op
     PyObject *device
+    PyObject *dtype  # of the state that is being checked
+    PyObject *given[3]  # the state, save and reset_to that are being checked, as the caller gave them
     rlx_lane_state *states
     Operand *operands
     Region *regions
@@ -70,25 +73,32 @@ cdef str name_of(Role role, int entry):
     return ROLES[<int>role] if entry < 0 or role == MASK else f"{ROLES[<int>role]}[{entry}]"
 
 
-cdef Buffer wrapped(Plan *plan, obj, Role role, stream, list kept):
+cdef object use_in_reset(Plan *plan, Role role, DType dtype, device):
+    return use_of(name_of(role, plan.entry), <object>plan.given[<int>role], dtype, device, role <= SAVE)
+
+
+cdef Buffer wrapped(Plan *plan, Role role, DType dtype, stream, list kept):
     # `kept` holds temporaries until the op has been submitted.
     cdef Buffer buffer
     try:
-        buffer = as_buffer(obj, "", stream)
+        buffer = as_buffer(<object>plan.given[<int>role], "", stream)
     except (Error, TypeError, BufferError) as error:
-        error.args = (f"reset_lanes: {name_of(role, plan.entry)}{error}",)
-        raise
+        use = use_in_reset(plan, role, dtype, <object>plan.device)
+        raise use.refusal(error, f"reset_lanes: {name_of(role, plan.entry)}") from error.__cause__
     kept.append(buffer)
     return buffer
 
 
 cdef int refuse_operand(Plan *plan, Buffer buffer, Role role) except -1:
+    use = use_in_reset(plan, role, None if role == STATE else <DType>plan.dtype, <object>plan.device)
     if <PyObject *>buffer.home != plan.device:
+        if role == STATE and plan.entry <= 0:  # then the mask is the cheaper one to move
+            use = use_of("mask", None, None, buffer.home, False)
         raise DeviceError(
             f"reset_lanes: {name_of(role, plan.entry)} is on {buffer.home}, but mask is on {<object>plan.device}",
-            fix="move them to one device with to_device",
+            fix=use.remedy(buffer.element),
         )
-    raise LayoutError(f"reset_lanes: {name_of(role, plan.entry)} is read-only", fix="pass a writable buffer")
+    raise LayoutError(f"reset_lanes: {name_of(role, plan.entry)} is read-only", fix=use.remedy(buffer.element))
 
 
 cdef inline int admit(Plan *plan, Buffer buffer, Role role) except -1:
@@ -110,7 +120,7 @@ cdef inline void add_region(Plan *plan, Buffer buffer, Role role) noexcept:
 cdef int refuse_companion(Plan *plan, Buffer other, Role role, Buffer state, int axis) except -1:
     message = f"reset_lanes: {name_of(role, plan.entry)} is {describe(other)}, but its state is {describe(state)}"
     if not same_dtype(other.element, state.element):
-        raise DTypeError(message, fix="convert it with astype")
+        raise DTypeError(message, fix=use_in_reset(plan, role, state.element, state.home).remedy(other.element))
     if role == SAVE:
         raise ShapeError(message, fix="give it the state's shape")
     shape = shape_tuple(state.dims, state.rank)
@@ -192,6 +202,8 @@ cdef inline int add_state(Plan *plan, Buffer state, reset_to, axis, save, stream
     cdef rlx_lane_state *entry = &plan.states[reset.count]
     cdef int k, regions_before = plan.region_count
     cdef int64_t along, outer = 1, inner = 1
+    plan.given[<int>SAVE], plan.given[<int>RESET_TO] = <PyObject *>save, <PyObject *>reset_to
+    plan.dtype = <PyObject *>state.element
     admit(plan, state, STATE)
     if not (read_small_int(<PyObject *>axis, &along) and 0 <= along < state.rank):
         along = resolve_axis(plan, axis, state)
@@ -202,10 +214,12 @@ cdef inline int add_state(Plan *plan, Buffer state, reset_to, axis, save, stream
     elif is_scalar(reset_to):
         add_value(plan, entry, reset_to, state, kept)
     else:
-        add_source(plan, entry, wrapped(plan, reset_to, RESET_TO, stream, kept), state, along)
+        add_source(plan, entry, wrapped(plan, RESET_TO, state.element, stream, kept), state, along)
     entry.save = NULL
     if save is not None:
-        add_save(plan, entry, <Buffer>save if is_buffer(save) else wrapped(plan, save, SAVE, stream, kept), state)
+        if not is_buffer(save):
+            save = wrapped(plan, SAVE, state.element, stream, kept)
+        add_save(plan, entry, <Buffer>save, state)
     if not state.count:
         plan.region_count = regions_before
         return 0
@@ -322,7 +336,9 @@ cdef int run(Plan *plan, state, tuple states, reset_to, Buffer selector, axis, s
     if selector.element.kind != NUMBER:
         raise DTypeError(f"reset_lanes: mask is {describe(selector)}", fix="use a bool, integer or float mask")
     if selector.rank != 1:
-        raise ShapeError(f"reset_lanes: mask must have rank 1, got {describe(selector)}", fix="use mask.reshape(-1)")
+        raise ShapeError(
+            f"reset_lanes: mask must have rank 1, got {describe(selector)}", fix="pass `rb.wrap(mask).reshape(-1)`"
+        )
     set_mask(&plan.op.reset, selector)
     if states is not None:
         values = None if is_one_record(reset_to, states) else per_state(reset_to, "reset_to", states)
@@ -334,9 +350,10 @@ cdef int run(Plan *plan, state, tuple states, reset_to, Buffer selector, axis, s
             )
     for k in range(1 if states is None else len(states)):
         plan.entry = -1 if states is None else k
-        target = <object>entry_of(states, k, state)
+        plan.given[<int>STATE] = entry_of(states, k, state)
+        target = <object>plan.given[<int>STATE]
         if not is_buffer(target):
-            target = wrapped(plan, target, STATE, stream, kept)
+            target = wrapped(plan, STATE, None, stream, kept)
         add_state(
             plan, <Buffer>target, <object>entry_of(values, k, reset_to), <object>entry_of(axes, k, axis),
             <object>entry_of(saves, k, save), stream, kept,

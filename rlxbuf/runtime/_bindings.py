@@ -8,27 +8,18 @@ from rlxbuf.errors import DeviceError
 from rlxbuf.toolchain import _nvrtc
 
 _LEGACY_STREAM = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
-_NO_DEVICE = 100
 _NEW_DRIVER = "install an NVIDIA driver for CUDA 12 or later"
 
 
 def addresses(names: list[str], version: int) -> list[int]:
-    """Initialises the driver and returns each function's address as of ``version``, or says what is missing."""
+    """Returns each function's address as of ``version``, or says what is missing. It does not start the driver."""
     _nvrtc.version()
     driver = importlib.import_module("cuda.bindings.driver")
     try:
-        (status,) = driver.cuInit(0)
+        status, supported = driver.cuDriverGetVersion()
     except (RuntimeError, OSError) as error:  # without a driver the bindings raise instead of returning a code
         reason = str(error).strip().partition("\n")[0]
         raise DeviceError(f"the NVIDIA driver cannot be loaded ({reason})", fix=_NEW_DRIVER) from None
-    if status == _NO_DEVICE:
-        raise DeviceError("the NVIDIA driver finds no GPU", fix="check nvidia-smi and CUDA_VISIBLE_DEVICES")
-    if status != 0:
-        raise DeviceError(
-            f"the NVIDIA driver did not start ({status.name})",
-            fix="check nvidia-smi; in a child of a process that used CUDA, use the 'spawn' start method",
-        )
-    status, supported = driver.cuDriverGetVersion()
     if status != 0:
         raise DeviceError(f"the NVIDIA driver did not give its version ({status.name})", fix="check nvidia-smi")
     if supported // 1000 < _nvrtc.version()[0]:

@@ -8,6 +8,7 @@ cdef enum Resource:
     MEMORY  # a device block that only our own work has used
     SHARED_MEMORY  # a device block that others may have used, on streams unknown to us
     PINNED_MEMORY
+    MODULE
     LOAN  # nothing to destroy: an object is kept until a stream's work so far has ended
 
 

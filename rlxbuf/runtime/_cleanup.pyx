@@ -130,6 +130,8 @@ cdef bint destroy(Pending item) except -1:
         check(cu().cuEventDestroy(item.handle), "cuEventDestroy")
     elif item.kind == GRAPH:
         check(cu().cuGraphExecDestroy(item.handle), "cuGraphExecDestroy")
+    elif item.kind == MODULE:
+        check(cu().cuModuleUnload(item.handle), "cuModuleUnload")
     elif item.kind == PINNED_MEMORY:
         with nogil:  # it waits for the device
             result = cu().cuMemFreeHost(item.handle)
@@ -172,7 +174,7 @@ cdef void release(Device device, Resource kind, void *handle, int64_t nbytes, vo
     cdef Pending item = Pending.__new__(Pending)
     item.device, item.kind, item.handle = device, kind, handle
     item.nbytes, item.stream, item.keep = nbytes, stream, keep
-    if kind == SHARED_MEMORY or kind == PINNED_MEMORY:
+    if kind == SHARED_MEMORY or kind == PINNED_MEMORY or kind == MODULE:
         item.stream, item.keep = RLX_CU_STREAM_LEGACY, None
         backlog.append(item)
         backlog_bytes += nbytes

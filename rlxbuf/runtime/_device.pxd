@@ -11,9 +11,10 @@ cdef class Device:
     cdef int handle
     cdef str label
     cdef void *context  # the primary context, retained on first use and never released
-    cdef dict modules  # by source
-    cdef dict built_in  # addresses of the built-in kernels
+    cdef str product  # None until the driver has been asked
     # Kept here for the modules above:
+    cdef dict modules  # weak references, by cubin
+    cdef dict built_in  # the address and the Module of each built-in kernel
     cdef void *pool
     cdef void *fence
     cdef int64_t live_bytes, pool_threshold
@@ -21,20 +22,21 @@ cdef class Device:
 
 
 cdef Device CPU
-cdef list cuda_devices  # empty until the driver is loaded
-cdef bint forked  # this process is a child of one that had loaded the driver
+cdef list cuda_devices  # every one that the driver has ever listed
+cdef bint forked  # this process is a child of one that had started the driver
 
+# These start the driver for a CUDA device, after which a forked child cannot use it; but not `named_device`.
 cdef Device parse_device(object spelling)
 cdef Device cuda_device(int64_t ordinal)
+cdef Device named_device(object spelling)
+
+cdef int attribute(Device device, int which) except? -1
 cdef int driver_error(int result, str call) except -1
 cdef int enter_slowly(Device device) except -1
 
 # Lets this thread make calls that another library's stream capture would forbid. Give `restore` what `relax` returned.
 cdef int relax() except -1
 cdef int restore(int mode) except -1
-
-# The kernel called `name` in `source`, compiled and loaded once for each device.
-cdef void *load_function(Device device, str source, str name, str what) except NULL
 
 
 cdef inline Device as_device(object spelling):

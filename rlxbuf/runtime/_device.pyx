@@ -1,28 +1,35 @@
-"""Devices: loading the driver, contexts, driver errors and loaded kernels."""
+"""Devices: loading the driver, contexts and driver errors."""
 
 cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 
+from rlxbuf._csrc cimport rlx_cuda_devices
 from rlxbuf._pytypes cimport set_constructor
 from rlxbuf.runtime._driver cimport (
     RLX_CU_API_VERSION,
-    RLX_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-    RLX_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
     RLX_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
     RLX_CU_NAMES,
     RLX_CU_STREAM_CAPTURE_MODE_RELAXED,
     RLX_CUDA_ERROR_OUT_OF_MEMORY,
     cu,
 )
+from rlxbuf.runtime._native cimport native
 
 from posix import register_at_fork
 
-from rlxbuf.errors import DeviceError, ProgramError, _CaptureDeviceError
+from rlxbuf.errors import DeviceError, _CaptureDeviceError
 
 # The results after which NVIDIA says to relaunch the process, and an uncorrectable ECC error.
 cdef frozenset STICKY = frozenset([214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911])
 cdef object CAPTURE_CONFLICTS = range(900, 909)
+
+cdef enum:
+    CUDA_ERROR_NO_DEVICE = 100
+
+cdef bint is_loaded = False  # the table of the driver's functions
+cdef bint is_started = False  # the driver, in this process
+cdef int visible = -1  # how many of `cuda_devices` it listed last, or -1 if it must be asked
 
 
 @cython.final
@@ -43,12 +50,7 @@ cdef class Device:
     @property
     def name(self):
         """The card's product name; "cpu" for the CPU."""
-        cdef char text[256]
-        if self.ordinal < 0:
-            return "cpu"
-        refuse_after_fork()
-        check(cu().cuDeviceGetName(text, sizeof(text), self.handle), "cuDeviceGetName")
-        return text.decode("utf-8", "replace")
+        return "cpu" if self.ordinal < 0 else find_device(self.ordinal, False).product
 
     def __eq__(self, other):
         if not isinstance(other, str):
@@ -71,7 +73,7 @@ cdef class Device:
 cdef object construct(object _cls, tuple args, PyObject *keywords):
     if len(args) != 1 or (keywords != NULL and <object>keywords):
         raise TypeError('Device takes one positional argument. Fix: write Device("cpu") or Device("cuda:0").')
-    return as_device(args[0])
+    return named_device(args[0])
 
 
 cdef Device new_device(int ordinal):
@@ -90,8 +92,9 @@ forked = False
 
 
 def _after_fork():
-    global forked
-    forked = len(cuda_devices) > 0
+    global forked, visible
+    forked = is_started
+    visible = -1  # workers often choose their own CUDA_VISIBLE_DEVICES
 
 
 register_at_fork(after_in_child=_after_fork)
@@ -129,52 +132,97 @@ cdef int driver_error(int result, str call) except -1:
     raise DeviceError(message, fix="look the code up in the CUDA driver's reference, and check nvidia-smi")
 
 
-cdef int load_driver() except -1:
-    cdef int count = 0
+cdef int load_functions() except -1:
+    global is_loaded
     cdef Py_ssize_t k
-    cdef Device device
-    refuse_after_fork()
-    if cuda_devices:
-        return 0
-    from rlxbuf.runtime._bindings import addresses
+    if not is_loaded:
+        from rlxbuf.runtime._bindings import addresses
 
-    for k, address in enumerate(addresses(RLX_CU_NAMES.decode().split(), RLX_CU_API_VERSION)):
-        (<void **>cu())[k] = <void *><uintptr_t>address
-    check(cu().cuDeviceGetCount(&count), "cuDeviceGetCount")
-    found = [new_device(k) for k in range(count)]
-    for device in found:
-        check(cu().cuDeviceGet(&device.handle, device.ordinal), "cuDeviceGet")
-    if not cuda_devices:  # another thread may have got here during the import
-        cuda_devices.extend(found)
+        for k, address in enumerate(addresses(RLX_CU_NAMES.decode().split(), RLX_CU_API_VERSION)):
+            (<void **>cu())[k] = <void *><uintptr_t>address
+        is_loaded = True
     return 0
 
 
-cdef Device cuda_device(int64_t ordinal):
-    load_driver()
-    if not 0 <= ordinal < len(cuda_devices):
-        raise DeviceError(
-            f"there is no device cuda:{ordinal}: the driver sees {len(cuda_devices)}", fix="pick one of rb.devices()"
-        )
+cdef int refuse_start(int result) except -1:
+    cdef const char *name = NULL
+    if result == CUDA_ERROR_NO_DEVICE:
+        raise DeviceError("the NVIDIA driver finds no GPU", fix="check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    cu().cuGetErrorName(result, &name)
+    raise DeviceError(
+        f"the NVIDIA driver did not start ({name.decode() if name else result})",
+        fix="check nvidia-smi; in a child of a process that used CUDA, use the 'spawn' start method",
+    )
+
+
+cdef int list_devices(bint start) except -1:
+    # Returns how many CUDA devices there are. Unless `start`, a child process starts the driver in this one's place.
+    global visible, is_started
+    cdef rlx_cuda_devices found
+    cdef Device device
+    cdef int k
+    refuse_after_fork()
+    if visible >= 0 and (is_started or not start):
+        return visible
+    load_functions()
+    if start or cu().cuDeviceGetCount(&k) == 0 or not native.cuda_list_devices_apart(&found):
+        is_started, visible = True, -1  # first, for a thread that forks meanwhile
+        with nogil:
+            native.cuda_list_devices(&found)
+        is_started = found.result == 0
+    if found.result:
+        refuse_start(found.result)
+    for k in range(found.count):
+        device = new_device(k)
+        if k == len(cuda_devices):
+            cuda_devices.append(device)
+        device = cuda_devices[k]
+        device.handle, device.product = found.handles[k], found.names[k].decode("utf-8", "replace")
+    visible = found.count
+    return visible
+
+
+cdef Device find_device(int64_t ordinal, bint start):
+    cdef int count = list_devices(start)
+    if not 0 <= ordinal < count:
+        raise DeviceError(f"there is no device cuda:{ordinal}: the driver sees {count}", fix="pick one of rb.devices()")
     return cuda_devices[ordinal]
 
 
-cdef Device parse_device(object spelling):
+cdef Device cuda_device(int64_t ordinal):
+    return find_device(ordinal, True)
+
+
+cdef int64_t parse_ordinal(object spelling) except -2:
     if isinstance(spelling, str):
         if spelling == "cpu":
-            return CPU
+            return -1
         if spelling == "cuda":
-            return cuda_device(0)
+            return 0
         kind, _, number = spelling.partition(":")
         if kind == "cuda" and number.isascii() and number.isdigit() and len(number) < 10:
-            return cuda_device(int(number))
+            return int(number)
     raise DeviceError(
         f"{repr(spelling[:40]) if isinstance(spelling, str) else f'the {type(spelling).__name__}'} is no device",
         fix='pass "cpu", "cuda", "cuda:1" or a Device',
     )
 
 
+cdef Device parse_device(object spelling):
+    cdef int64_t ordinal = parse_ordinal(spelling)
+    return CPU if ordinal < 0 else find_device(ordinal, True)
+
+
+cdef Device named_device(object spelling):
+    if type(spelling) is Device:
+        return spelling
+    cdef int64_t ordinal = parse_ordinal(spelling)
+    return CPU if ordinal < 0 else find_device(ordinal, False)
+
+
 cdef int attribute(Device device, int which) except? -1:
     cdef int value = 0
+    cuda_device(device.ordinal)
     check(cu().cuDeviceGetAttribute(&value, which, device.handle), "cuDeviceGetAttribute")
     return value
 
@@ -204,59 +252,19 @@ cdef int restore(int mode) except -1:
     return check(result, "cuThreadExchangeStreamCaptureMode")
 
 
-cdef bytes symbol_in(bytes cubin, str name, str what):
-    # Without extern "C" the symbol is mangled. Each function has a section called .text.<symbol>.
-    cdef Py_ssize_t at
-    # The NUL stays out of the f-string, where Cython 3.1 reads its escape as two characters.
-    for start in (f".text.{name}".encode() + b"\0", f".text._Z{len(name)}{name}".encode()):
-        at = cubin.find(start)
-        if at >= 0:
-            return cubin[at + len(".text."):cubin.index(b"\0", at)]
-    raise ProgramError(
-        f"{what}: the CUDA source defines no kernel called {name!r}",
-        fix=f"define __global__ void {name}(...), neither static nor in a namespace",
-    )
-
-
-cdef void *load_function(Device device, str source, str name, str what) except NULL:
-    cdef void *module = NULL
-    cdef void *function = NULL
-    cdef bytes cubin = None, symbol
-    cdef int mode
-    refuse_after_fork()
-    if source not in device.modules:
-        from rlxbuf.toolchain._nvrtc import compile_cubin
-
-        major = attribute(device, RLX_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-        minor = attribute(device, RLX_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
-        cubin = compile_cubin(source, arch=10 * major + minor, what=what)
-        symbol = symbol_in(cubin, name, what)
-    cdef int pushed = enter(device)
-    try:
-        mode = relax()
-        try:
-            if source not in device.modules:
-                # Never unloaded: queued work and other libraries' graphs may run this code at any later time.
-                check(cu().cuModuleLoadData(&module, <char *>cubin), "cuModuleLoadData")
-                device.modules[source] = <uintptr_t>module, symbol
-            address, symbol = device.modules[source]
-            check(cu().cuModuleGetFunction(&function, <void *><uintptr_t>address, symbol), "cuModuleGetFunction")
-        finally:
-            restore(mode)
-    finally:
-        leave(pushed)
-    return function
+def device_for_work(device):
+    """As ``Device(device)``, for a caller that is about to start the driver anyway."""
+    return as_device(device)
 
 
 def cuda_available():
     """Whether a CUDA device can be used. Never raises; ``python -m rlxbuf`` says why not."""
     try:
-        cuda_device(0)
+        return list_devices(False) > 0
     except Exception:
         return False
-    return True
 
 
 def devices():
     """The CPU, then each CUDA device that can be used."""
-    return [CPU, *cuda_devices] if cuda_available() else [CPU]
+    return [CPU, *cuda_devices[:visible]] if cuda_available() else [CPU]

@@ -28,6 +28,7 @@ cdef extern from "cuda/driver.h" nogil:
     ctypedef struct rlx_cu_driver:
         int (*cuGetErrorName)(int, const char **) noexcept nogil
         int (*cuGetErrorString)(int, const char **) noexcept nogil
+        int (*cuInit)(unsigned) noexcept nogil
         int (*cuDeviceGetCount)(int *) noexcept nogil
         int (*cuDeviceGet)(int *, int) noexcept nogil
         int (*cuDeviceGetName)(char *, int, int) noexcept nogil
@@ -62,6 +63,7 @@ cdef extern from "cuda/driver.h" nogil:
         int (*cuEventElapsedTime)(float *, void *, void *) noexcept nogil
         int (*cuEventDestroy)(void *) noexcept nogil
         int (*cuModuleLoadData)(void **, const void *) noexcept nogil
+        int (*cuModuleUnload)(void *) noexcept nogil
         int (*cuModuleGetFunction)(void **, void *, const char *) noexcept nogil
         int (*cuFuncGetAttribute)(int *, int, void *) noexcept nogil
         int (*cuFuncSetAttribute)(void *, int, int) noexcept nogil

@@ -1,10 +1,13 @@
 """Links csrc/, hands its functions to the other modules, and holds the settings of the CPU paths."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.number cimport PyNumber_Index
 from libc.stdint cimport int64_t
 from libc.stdlib cimport getenv
 
-from rlxbuf._csrc cimport rlx_alloc_stats, rlx_op, rlx_replayed, rlx_schedule
+from rlxbuf._csrc cimport rlx_alloc_stats, rlx_cuda_devices, rlx_op, rlx_replayed, rlx_schedule
+
+from posix import register_at_fork
 
 
 cdef extern from "alloc.h" nogil:
@@ -14,6 +17,9 @@ cdef extern from "alloc.h" nogil:
     void rlx_pool_set_limit(size_t nbytes)
     void rlx_pool_release()
     rlx_alloc_stats rlx_alloc_snapshot()
+
+cdef extern from "clock.h" nogil:
+    int64_t rlx_coarse_ns()
 
 cdef extern from "cpu.h" nogil:
     enum: RLX_SIMD_COUNT
@@ -27,6 +33,32 @@ cdef extern from "threads.h" nogil:
     int rlx_num_threads()
     void rlx_set_num_threads(int count)
 
+cdef extern from *:
+    """
+    #include "watch.h"
+
+    static void *rlx_unlock_python(void) { return PyEval_SaveThread(); }
+    static void rlx_lock_python(void *state) { PyEval_RestoreThread(state); }
+
+    static int rlx_on_main_thread(void *unused) {
+        (void)unused;
+        rlx_set_main_thread();
+        return 0;
+    }
+
+    static void rlx_watch_python(void) {
+        rlx_set_interpreter((rlx_interpreter){
+            rlx_unlock_python, rlx_lock_python, PyErr_CheckSignals, PyOS_InterruptOccurred, PyErr_SetInterrupt,
+        });
+        Py_AddPendingCall(rlx_on_main_thread, NULL);
+    }
+    """
+    void rlx_watch_python()
+
+cdef extern from "cuda/devices.h" nogil:
+    void rlx_cuda_list_devices(rlx_cuda_devices *found)
+    int rlx_cuda_list_devices_apart(rlx_cuda_devices *found)
+
 cdef extern from "cuda/steps.h" nogil:
     ctypedef struct rlx_cu_driver:
         pass
@@ -35,12 +67,14 @@ cdef extern from "cuda/steps.h" nogil:
     int64_t rlx_op_run_if_short(const rlx_op *op)
     int rlx_schedule_append(rlx_schedule *schedule, const rlx_op *op)
     void rlx_schedule_truncate(rlx_schedule *schedule, int64_t count)
-    int rlx_schedule_is_long(const rlx_schedule *schedule, int64_t times)
     rlx_replayed rlx_schedule_replay(rlx_schedule *schedule, int64_t times)
     int rlx_cuda_uses_lane_kernel(const rlx_op *op)
     int64_t rlx_cuda_scratch_bytes(const rlx_op *op)
     int rlx_cuda_queue(const rlx_op *op, void *stream)
     int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, void **executable)
+
+cdef enum:
+    TURN_NS = 20_000_000  # longer than Python's switch interval, so that a waiting thread has asked for the lock
 
 
 native.alloc = rlx_alloc
@@ -51,17 +85,29 @@ native.op_run = rlx_op_run
 native.op_run_if_short = rlx_op_run_if_short
 native.schedule_append = rlx_schedule_append
 native.schedule_truncate = rlx_schedule_truncate
-native.schedule_is_long = rlx_schedule_is_long
 native.schedule_replay = rlx_schedule_replay
 native.cuda_uses_lane_kernel = rlx_cuda_uses_lane_kernel
 native.cuda_scratch_bytes = rlx_cuda_scratch_bytes
 native.cuda_queue = rlx_cuda_queue
 native.cuda_build_graph = rlx_cuda_build_graph
+native.cuda_list_devices = rlx_cuda_list_devices
+native.cuda_list_devices_apart = rlx_cuda_list_devices_apart
 native.driver = &rlx_cu
 
 
 cdef int out_of_memory(int64_t nbytes, str where) except -1:
     raise MemoryError(f"cannot allocate {nbytes} bytes of {where} memory. Fix: use a smaller shape, or free some.")
+
+
+cdef int take_turn(int64_t *turn_began) except -1:
+    cdef int64_t now = rlx_coarse_ns()
+    if not turn_began[0]:
+        turn_began[0] = now
+    elif now - turn_began[0] >= TURN_NS:
+        with nogil:
+            pass
+        turn_began[0] = rlx_coarse_ns()
+    return PyErr_CheckSignals()
 
 
 def simd_level():
@@ -101,6 +147,13 @@ cdef int64_t whole_setting(bytes name, int64_t default, int64_t least, int64_t m
     return int(text)
 
 
+cdef int openmp_threads() except -1:
+    # The variable is shared with other libraries, so a value that is not understood is left to them. 0 for none.
+    outermost = setting(b"OMP_NUM_THREADS").partition(",")[0].strip()
+    is_number = outermost.isascii() and outermost.isdigit() and len(outermost) < 20
+    return min(int(outermost), <int>RLX_MAX_THREADS) if is_number else 0
+
+
 cdef int select_simd() except -1:
     name = setting(b"RLXBUF_SIMD").lower()
     if not name:
@@ -110,8 +163,16 @@ cdef int select_simd() except -1:
     return 0
 
 
+def _after_fork():
+    global process_number
+    process_number += 1
+
+
+process_number = 1
+register_at_fork(after_in_child=_after_fork)
+rlx_watch_python()
 select_simd()
-rlx_set_num_threads(whole_setting(b"RLXBUF_NUM_THREADS", 0, 1, RLX_MAX_THREADS))
+rlx_set_num_threads(whole_setting(b"RLXBUF_NUM_THREADS", openmp_threads(), 1, RLX_MAX_THREADS))
 pool_limit = whole_setting(b"RLXBUF_POOL_BYTES", 256 << 20, 0, (<int64_t>1) << 60)
 rlx_alloc_init()
 rlx_pool_set_limit(pool_limit)

@@ -16,8 +16,8 @@ ctypedef struct Operand:
 # Gives the op its built-in kernel, and returns the scratch that it needs, if any: `reuse` permits the device's spare.
 cdef Allocation prepare(rlx_op *op, Device device, Stream stream, bint reuse)
 
-# Queues the op now. Returns 0, or one more than the first bad index of a cast.
-cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operands, int count) except -1
+# Queues the op now. Returns 0, or one more than the first bad index of a cast. `code` is its Kernel, or None.
+cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operands, int count, code) except -1
 
 # Whether another library is capturing this stream, so that work queued on it runs when their graph does.
 cdef bint is_recorded(Stream stream) except -1

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from rlxbuf._csrc cimport RLX_LANE_VALUE_BYTES, RLX_OP_CAST, RLX_OP_COPY, RLX_OP_FILL, RLX_OP_KERNEL, rlx_op
 from rlxbuf.runtime._cleanup cimport is_capturing, tie_to_capture
-from rlxbuf.runtime._device cimport Device, check, enter, leave, load_function
+from rlxbuf.runtime._device cimport Device, check, enter, leave
 from rlxbuf.runtime._driver cimport RLX_CU_STREAM_LEGACY, cu
 from rlxbuf.runtime._memory cimport (
     Allocation,
@@ -14,26 +14,30 @@ from rlxbuf.runtime._memory cimport (
     finish_transfer,
     mark_transfer,
 )
+from rlxbuf.runtime._module cimport Module, find_function
 from rlxbuf.runtime._native cimport counters, native, pool_limit
 from rlxbuf.runtime._stream cimport Stream, as_stream, wait_for_stream
 
 from rlxbuf.errors import CaptureError, DTypeError
+from rlxbuf.runtime._module import load_module
 
 
 cdef void *built_in_kernel(Device device, int source, int target, int mode) except NULL:
     # The cast kernel for these types and this mode, or the lane kernel for -1.
     key = (source * 32 + target) * 4 + mode
-    address = device.built_in.get(key)
-    if address is None:
+    known = device.built_in.get(key)
+    if known is None:
         from rlxbuf.toolchain._sources import read
 
         if source < 0:
-            address = <uintptr_t>load_function(device, read("lanes.cu"), "rlx_lanes_kernel", "the lane kernel")
+            name, text = "lanes", read("lanes.cu")
         else:
+            name = "cast"
             text = f"#define RLX_FROM {source}\n#define RLX_TO {target}\n#define RLX_MODE {mode}\n{read('cast.cu')}"
-            address = <uintptr_t>load_function(device, text, "rlx_cast_kernel", "the cast kernel")
-        device.built_in[key] = address
-    return <void *><uintptr_t>address
+        module, _ = load_module(device, text, f"the {name} kernel")
+        address = <uintptr_t>find_function(<Module>module, f"rlx_{name}_kernel", f"the {name} kernel")
+        known = device.built_in.setdefault(key, (address, module))
+    return <void *><uintptr_t>known[0]
 
 
 cdef int check_value_sizes(rlx_op *op) except -1:
@@ -86,7 +90,7 @@ cdef int issue(rlx_op *op, Stream stream, bint may_block) except -1:
     return check(result, "a CUDA copy" if op.kind == RLX_OP_COPY else "a CUDA launch")
 
 
-cdef int queue_in_capture(rlx_op *op, Stream stream, Operand *operands, int count) except -1:
+cdef int queue_in_capture(rlx_op *op, Stream stream, Operand *operands, int count, code) except -1:
     cdef list allocations = [<object>operands[k].allocation for k in range(count)]
     if None in allocations or (op.kind == RLX_OP_CAST and native.cuda_scratch_bytes(op)):
         raise CaptureError(
@@ -100,7 +104,7 @@ cdef int queue_in_capture(rlx_op *op, Stream stream, Operand *operands, int coun
         allocations.append(scratch)
     for allocation in allocations:
         acquire_in_capture(allocation, stream)
-    tie_to_capture(stream.handle, allocations)
+    tie_to_capture(stream.handle, [*allocations, code])
     return issue(op, stream, False)
 
 
@@ -137,7 +141,7 @@ cdef int queue_transfer(rlx_op *op, Stream stream, Operand *operands, bint waits
     return finish_transfer(host) if waits else mark_transfer(host)
 
 
-cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operands, int count) except -1:
+cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operands, int count, code) except -1:
     cdef Stream queue = as_stream(stream, device)
     cdef Allocation scratch
     cdef int64_t outcome = 0
@@ -145,7 +149,7 @@ cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operand
     cdef int k, pushed = enter(device)
     try:
         if is_recorded(queue):
-            return queue_in_capture(op, queue, operands, count)
+            return queue_in_capture(op, queue, operands, count, code)
         scratch = prepare(op, device, queue, True)
         for k in range(count):
             if <object>operands[k].allocation is not None:

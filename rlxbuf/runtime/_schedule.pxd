@@ -1,23 +1,23 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from rlxbuf._csrc cimport RLX_OP_IS_LONG, RLX_OP_KERNEL, rlx_op
+from rlxbuf._csrc cimport RLX_OP_KERNEL, RLX_OP_STOPPED, rlx_op
 from rlxbuf.runtime._device cimport CPU, Device
 from rlxbuf.runtime._memory cimport Allocation, wait_for_host
 from rlxbuf.runtime._native cimport native
 from rlxbuf.runtime._queue cimport Operand
 
 
-cdef int open_captures  # on all threads: while it is 0, nobody needs to look for this thread's
+cdef int open_captures  # on all threads: while it is 0, nobody needs to look for this task's
 
-cdef bint this_thread_captures() except -1
+cdef bint this_task_captures() except -1
 cdef int refuse_now(str what) except -1
 cdef int64_t submit_slowly(rlx_op *op, Device device, stream, Operand *operands, int count, code) except -1
-cdef int kernel_failed(object code, int64_t status) except -1
+cdef int op_failed(object code, int64_t status) except -1
 
 
 cdef inline bint capturing() except -1:
-    return open_captures != 0 and this_thread_captures()
+    return open_captures != 0 and this_task_captures()
 
 
 cdef inline int refuse_in_capture(str what) except -1:
@@ -31,15 +31,14 @@ cdef inline int64_t run_on_cpu(rlx_op *op, Operand *operands, int count, code) e
     for k in range(count):
         if operands[k].allocation != <PyObject *>None:  # tested here, where it costs no reference
             wait_for_host(<Allocation>operands[k].allocation)
-    outcome = native.op_run_if_short(op)
-    if outcome == RLX_OP_IS_LONG:
-        with nogil:
-            outcome = native.op_run(op)
-    return kernel_failed(code, outcome) if outcome and op.kind == RLX_OP_KERNEL else outcome
+    outcome = native.op_run(op)
+    if outcome and (op.kind == RLX_OP_KERNEL or outcome == RLX_OP_STOPPED):
+        return op_failed(code, outcome)
+    return outcome
 
 
 cdef inline int64_t submit(rlx_op *op, Device device, stream, Operand *operands, int count, code) except -1:
-    # Runs a checked op on the CPU, queues it on a CUDA stream, or appends it to this thread's open capture.
+    # Runs a checked op on the CPU, queues it on a CUDA stream, or appends it to this task's open capture.
     # `code` is the Kernel of a kernel op. Returns 0, or one more than the first bad index of a cast.
     if device is CPU and stream is None and open_captures == 0:
         return run_on_cpu(op, operands, count, code)

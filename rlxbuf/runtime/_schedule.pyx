@@ -1,13 +1,21 @@
 """Capture and replay, and the slow half of `submit`."""
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.contextvars cimport get_value
+from cpython.exc cimport PyErr_Occurred
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from rlxbuf._csrc cimport RLX_OP_CAST, RLX_OP_COPY, rlx_cast_can_fail, rlx_op, rlx_replayed, rlx_schedule
+from rlxbuf._csrc cimport (
+    RLX_OP_CAST,
+    RLX_OP_COPY,
+    RLX_OP_STOPPED,
+    rlx_cast_can_fail,
+    rlx_op,
+    rlx_replayed,
+    rlx_schedule,
+)
 from rlxbuf._pytypes cimport adopt_methods, read_small_int
 from rlxbuf.runtime._cleanup cimport GRAPH, release, tie_to_capture
 from rlxbuf.runtime._device cimport CPU, Device, as_device, check, enter, leave, relax, restore
@@ -20,25 +28,45 @@ from rlxbuf.runtime._memory cimport (
     mark_transfer,
     wait_for_host,
 )
-from rlxbuf.runtime._native cimport counters, native
+from rlxbuf.runtime._native cimport counters, native, process_number, take_turn
 from rlxbuf.runtime._queue cimport Operand, is_on_host, is_recorded, prepare, queue_op
 from rlxbuf.runtime._stream cimport Stream, as_stream, legacy_stream
 
-from _thread import _local
+import sys
+from _contextvars import ContextVar
+from _thread import get_ident
 
 from rlxbuf.dtypes._records import whole
-from rlxbuf.errors import CaptureError, KernelError, _CaptureDeviceError
+from rlxbuf.errors import CaptureError, Error, KernelError, _CaptureDeviceError
 
 cdef enum:
     MAX_OPS = 1 << 20
-    TURN_MILLISECONDS = 20  # longer than Python's switch interval, so that a waiting thread has asked for the lock
 
 cdef enum State:
-    NEW, RECORDING, READY, RUNNING, BROKEN
+    NEW, RECORDING, READY, BROKEN
 
 cdef tuple OP_NAMES = ("fill", "copy", "cast", "reset_lanes", "kernel")  # in the order of rlx_op_kind
-cdef object this_thread = _local()
+cdef object current_capture = ContextVar("rlxbuf capture")  # an OpenCapture
 open_captures = 0
+
+
+# Tasks and threads that start inside a capture may inherit its context, so it also says whose it is.
+@cython.internal
+@cython.final
+@cython.no_gc_clear
+cdef class OpenCapture:
+    cdef Schedule schedule  # None once it has ended
+    cdef object thread
+    cdef object task  # None outside asyncio, where the whole of an event loop inside the block is recorded
+
+    def __dealloc__(self):
+        close(self)
+
+
+cdef void close(OpenCapture opened) noexcept:
+    if opened.schedule is not None:
+        opened.schedule.opened = NULL
+    opened.schedule = opened.task = None
 
 
 @cython.no_gc_clear  # the destructor needs `home`, and a cycle can be broken at the lists and dicts
@@ -48,6 +76,8 @@ cdef class Schedule:
     cdef rlx_schedule steps
     cdef Device home
     cdef State state
+    cdef unsigned running_in  # the `process_number` while it runs, else 0
+    cdef PyObject *opened  # its OpenCapture, which the context alone keeps alive
     cdef list codes  # each op's Kernel, or None
     cdef dict kept  # every buffer, by id
     cdef dict allocations  # every Allocation, as keys
@@ -75,7 +105,10 @@ cdef class Schedule:
             raise CaptureError(
                 "captures cannot nest", fix="record the inner one first, and call its replay() inside the outer one"
             )
-        this_thread.schedule = self
+        cdef OpenCapture opened = OpenCapture.__new__(OpenCapture)
+        opened.thread, opened.task = get_ident(), current_task()
+        current_capture.set(opened)
+        opened.schedule, self.opened = self, <PyObject *>opened
         self.state = RECORDING
         open_captures += 1
         return self
@@ -86,8 +119,8 @@ cdef class Schedule:
             return
         self.state = READY if kind is None else BROKEN
         open_captures -= 1
-        if getattr(this_thread, "schedule", None) is self:
-            this_thread.schedule = None
+        if self.opened != NULL:
+            close(<OpenCapture>self.opened)
 
     @property
     def device(self):
@@ -110,19 +143,19 @@ cdef class Schedule:
             count = PyLong_AsLongLongAndOverflow(whole(times, "times"), &overflow)
         if count < 0:
             raise ValueError("times is negative or too large. Fix: pass a number from 0 to 2**63 - 1.")
-        if self.state != READY:
+        if self.state != READY or self.running_in == process_number:
             refuse_replay(self)
         if capturing():
-            record_replay(this_thread.schedule, self, count, stream)
+            record_replay(recording_schedule(), self, count, stream)
             return
-        self.state = RUNNING
+        self.running_in = process_number
         try:
             if self.home is CPU:
                 replay_on_cpu(self, count, stream)
             else:
                 replay_on_cuda(self, count, stream)
         finally:
-            self.state = READY
+            self.running_in = 0
 
 
 def with_fast_replay(cls):
@@ -133,13 +166,29 @@ def with_fast_replay(cls):
 
 
 def capture(device="cpu"):
-    """A Schedule to use in a ``with`` block, inside which this thread's ops are checked and recorded, not run."""
+    """A Schedule for a ``with`` block, in which this thread's or task's ops are checked and recorded, not run."""
     return Schedule(device)
 
 
-cdef bint this_thread_captures() except -1:
-    schedule = getattr(this_thread, "schedule", None)
-    return schedule is not None and (<Schedule>schedule).state == RECORDING
+cdef object current_task():
+    if "asyncio.tasks" not in sys.modules:
+        return None
+    from asyncio import _get_running_loop, current_task as task_of
+
+    loop = _get_running_loop()
+    return None if loop is None else task_of(loop)
+
+
+cdef Schedule recording_schedule():
+    # That of the caller's open capture, or None.
+    cdef OpenCapture opened = get_value(current_capture)
+    if opened is None or opened.schedule is None or opened.thread != get_ident():
+        return None
+    return opened.schedule if opened.task is None or opened.task is current_task() else None
+
+
+cdef bint this_task_captures() except -1:
+    return recording_schedule() is not None
 
 
 cdef int refuse_now(str what) except -1:
@@ -150,14 +199,18 @@ cdef int refuse_now(str what) except -1:
 
 
 cdef int refuse_replay(Schedule schedule) except -1:
-    if schedule.state == RUNNING:
+    if schedule.state == READY:
         raise CaptureError("the schedule is already running", fix="give each thread a schedule of its own")
     if schedule.state == BROKEN:
         raise CaptureError("the schedule is incomplete, because its block raised", fix="capture it again")
     raise CaptureError("the schedule's capture has not ended", fix="replay it after its `with` block")
 
 
-cdef int kernel_failed(object code, int64_t status) except -1:
+cdef int op_failed(object code, int64_t status) except -1:
+    if status == RLX_OP_STOPPED:
+        if PyErr_Occurred() != NULL:  # a signal handler's
+            return -1
+        raise Error("a signal handler forked during this call, which the child cannot finish", fix="fork between calls")
     raise KernelError(
         f"kernel {code.name!r} returned status {status}, and its outputs may be partly written",
         fix="see what that status means in the native function",
@@ -239,9 +292,9 @@ cdef int record_replay(Schedule outer, Schedule inner, int64_t times, stream) ex
 
 cdef int64_t submit_slowly(rlx_op *op, Device device, stream, Operand *operands, int count, code) except -1:
     if capturing():
-        return record(this_thread.schedule, op, device, stream, operands, count, code)
+        return record(recording_schedule(), op, device, stream, operands, count, code)
     if device is not CPU:
-        return queue_op(op, device, stream, operands, count)
+        return queue_op(op, device, stream, operands, count, code)
     if stream is not None:
         as_stream(stream, CPU)
     return run_on_cpu(op, operands, count, code)
@@ -254,18 +307,19 @@ cdef inline int replay_on_cpu(Schedule schedule, int64_t times, stream) except -
     if len(schedule.pinned):
         for allocation in schedule.pinned:
             wait_for_host(<Allocation>allocation)
-    while times and schedule.steps.count:
-        if native.schedule_is_long(&schedule.steps, times):
-            with nogil:
-                done = native.schedule_replay(&schedule.steps, times)
-        else:
-            done = native.schedule_replay(&schedule.steps, times)
-        if done.status:
-            kernel_failed(schedule.codes[done.op], done.status)
-        times -= done.steps
-        if times:
-            PyErr_CheckSignals()
-    return 0
+    done = native.schedule_replay(&schedule.steps, times)
+    return replay_failed(schedule, &done) if done.status else 0
+
+
+cdef int replay_failed(Schedule schedule, const rlx_replayed *done) except -1:
+    if done.status != RLX_OP_STOPPED:
+        return op_failed(schedule.codes[done.op], done.status)
+    try:
+        return op_failed(None, done.status)
+    except BaseException as error:
+        if done.op >= 0:
+            error.add_note(f"The replay stopped in op {done.op} of step {done.steps}, which is partly done.")
+        raise
 
 
 cdef int replay_in_capture(Schedule schedule, int64_t times, Stream stream) except -1:
@@ -275,7 +329,7 @@ cdef int replay_in_capture(Schedule schedule, int64_t times, Stream stream) exce
         raise CaptureError(f"at most {<int>MAX_OPS} ops go into another library's capture", fix="replay fewer times")
     for allocation in schedule.allocations:
         acquire_in_capture(<Allocation>allocation, stream)
-    tie_to_capture(stream.handle, list(schedule.allocations))
+    tie_to_capture(stream.handle, [*schedule.allocations, *schedule.codes])
     for k in range(times * schedule.steps.count):
         check(native.cuda_queue(schedule.steps.ops[k % schedule.steps.count], stream.handle), "a CUDA launch")
     return 0
@@ -288,22 +342,12 @@ cdef int build_graph(Schedule schedule) except -1:
     return check(result, "building a CUDA graph")
 
 
-cdef int64_t milliseconds() noexcept:
-    cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
-    return now.tv_sec * 1000 + now.tv_nsec // 1000000
-
-
 cdef int launch_graph(Schedule schedule, int64_t times, Stream stream) except -1:
-    cdef int64_t step, turn_began = milliseconds() if times > 1 else 0
+    cdef int64_t step, turn_began = 0
     cdef int result
     for step in range(times):
         if step:
-            if milliseconds() - turn_began >= TURN_MILLISECONDS:
-                with nogil:
-                    pass  # other threads get their turn
-                turn_began = milliseconds()
-            PyErr_CheckSignals()
+            take_turn(&turn_began)
         # At every step, since another thread may take a buffer to its own stream between two of them.
         for allocation in schedule.allocations:
             acquire(<Allocation>allocation, stream)

@@ -1,7 +1,7 @@
 """The disk cache of compiled code.
 
-An entry is one file: the code, then a digest of its key and the code. It is written under a temporary name and
-renamed, so readers need no lock, and threads, forks and other processes can at worst compile the same thing twice.
+An entry is one file: the warnings, a NUL and the code, then a digest of its key and those. It is written under a
+temporary name and renamed, so readers need no lock, and threads and processes at worst compile the same thing twice.
 The cache is only ever a shortcut: whatever goes wrong with it counts as a miss.
 """
 
@@ -32,18 +32,25 @@ def key(*parts: str) -> str:
     return digest.hexdigest()
 
 
-def fetch(entry_key: str, build: Callable[[], bytes]) -> bytes:
-    """Return the code stored under ``entry_key``, or else build and store it."""
+def fetch(
+    entry_key: str, build: Callable[[], tuple[bytes, str]], is_current: Callable[[], bool] = lambda: True
+) -> tuple[bytes, str]:
+    """Return the code and the warnings stored under ``entry_key``, or else build and store them.
+
+    ``is_current`` says after a build whether the key still holds: a file may have been edited meanwhile.
+    """
     name = f"{entry_key}.rlxbuf"
     with contextlib.suppress(OSError), _open_folder() as folder:
-        code = _read(folder, name)
-        if code is not None:
-            return code
-    code = build()
-    with contextlib.suppress(OSError), _open_folder(create=True) as folder:
-        _write(folder, name, code)
-        _evict(folder)
-    return code
+        entry = _read(folder, name)
+        if entry is not None:
+            log, _, code = entry.partition(b"\0")
+            return code, log.decode()
+    code, warnings = build()
+    if is_current():
+        with contextlib.suppress(OSError), _open_folder(create=True) as folder:
+            _write(folder, name, warnings.replace("\0", " ").encode() + b"\0" + code)
+            _evict(folder)
+    return code, warnings
 
 
 def directory() -> str:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from rlxbuf.errors import ProgramError
-from rlxbuf.toolchain import _cache, _sources
+from rlxbuf.toolchain import _cache, _gcc, _process, _sources
+from rlxbuf.toolchain._library import Library
 
 _FLAGS = (
     "-std=gnu11",
@@ -30,18 +29,12 @@ _FLAGS = (
     "-fwrapv",
     "-fno-strict-aliasing",
     "-fsigned-char",
-    "-Werror=implicit-function-declaration",
-    "-Werror=implicit-int",
-    "-Werror=incompatible-pointer-types",
-    "-Werror=int-conversion",
-    "-Werror=return-type",
-    "-I.",
+    "-fdiagnostics-color=never",
+    *("-Wall", "-Wextra", "-Wno-error"),
+    *("-Werror=implicit-function-declaration", "-Werror=implicit-int", "-Werror=incompatible-pointer-types"),
+    *("-Werror=int-conversion", "-Werror=return-type"),
 )
-_GCC_FLAGS = (
-    "-Werror=discarded-qualifiers",  # clang counts this among the incompatible pointer types
-    # That pass turns `done[i] = a > 1 || b > 1` into a form that gcc 12 cannot vectorise: a tenfold loss.
-    "-fno-ssa-phiopt",
-)
+_CLANG_FLAGS = ("-fbracket-depth=1024", "-fno-caret-diagnostics")
 _LINK = (
     "-shared",
     "-lm",
@@ -51,9 +44,9 @@ _LINK = (
     # Without -Bsymbolic, a call to a function of the user's named `step` or `index` would reach libc's.
     *(() if sys.platform == "darwin" else ("-Wl,-z,defs", "-Wl,-Bsymbolic")),
 )
-_NO_VECTORS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize")
-# gcc 12.2 vectorises a complex product or a rotation into fused instructions in spite of -ffp-contract=off.
-_FUSED_PAIRS = re.compile(rb"^\s+(vfmaddsub|vfmsubadd|fcmla)", re.MULTILINE)
+_UNKNOWN_TARGET = re.compile("-m(arch|cpu|tune|prefer-vector-width)")
+_OUTSIDE_A_FUNCTION = re.compile("braced-group within expression|statement expression not allowed")
+_NAMES_A_FILE = ("-l", "-Wl,", "-Wp,", "-Wa,", "-X", "-B", "-T", "@", "-include", "--include", "-imacros", "-fplugin")
 
 _COMPILER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "SDKROOT")
 _CPUINFO_FIELDS = frozenset(
@@ -61,44 +54,41 @@ _CPUINFO_FIELDS = frozenset(
 )
 _NO_COMPILER_FIX = "install gcc or clang, set CC to a C compiler, or give the program a ready function with native="
 
-_libraries: dict[str, ctypes.CDLL] = {}
+_libraries: WeakValueDictionary[str, Library] = WeakValueDictionary()
 
 
-def load(source: str, symbol: str, *, what: str) -> tuple[int, object]:
-    """Compile and load ``source``; return the address of ``symbol`` and an object that keeps the code loaded.
-
-    ``what`` names the source in errors, as in ``"program 'step'"``.
-    """
-    compiler = _compiler(what)
-    target = _target_flags()
-    key = _cache.key(source, _headers_key(), _cpu(), *_identity(compiler), *_FLAGS, *_GCC_FLAGS, *target, *_LINK)
+def load(source: str, *, what: str) -> Library:
+    """Compile and load ``source``. ``what`` names it in errors, as in ``"program 'step'"``."""
+    build = _Build(source, what)
+    if any(word.startswith(_NAMES_A_FILE) or word.endswith((".a", ".o", ".so")) for word in build.compiler[1:]):
+        return Library(*build.run("shared object"), what)  # nothing says what else it reads
+    flags = (*_FLAGS, *_CLANG_FLAGS, *_gcc.FLAGS, *_gcc.BUILD_FLAGS, *_target_flags(), *_LINK)
+    key = _cache.key(source, build.included, _cpu(), _gcc.GUARDS_VERSION, *_identity(build.compiler), *flags)
     library = _libraries.get(key)
     if library is None:
-        code = _cache.fetch(key, lambda: _build(compiler, target, source, what, "kernel.so"))
-        # No lock, which a fork could leave held: threads that race here all get the first one's library.
-        library = _libraries.setdefault(key, _open_library(code, key, what))
-    try:
-        function = library[symbol]
-    except AttributeError:
-        raise ProgramError(f"{what} does not define {symbol!r}", fix="define it, and not as static") from None
-    return ctypes.cast(function, ctypes.c_void_p).value or 0, library
+        library = Library(*_cache.fetch(key, lambda: build.run("shared object"), build.is_current), what)
+        if not build.is_stale:
+            # No lock, which a fork could leave held: threads that race here at worst load the code twice.
+            library = _libraries.setdefault(key, library)
+    return library
 
 
 def assembly(source: str, *, what: str) -> str:
-    """Return the assembly of ``source`` under the flags that `load` uses."""
-    return _build(_compiler(what), _target_flags(), source, what, "kernel.s").decode(errors="replace")
+    """Return the assembly of ``source`` as `load` would build it."""
+    return _Build(source, what).run("assembly")[0].decode(errors="replace")
 
 
 def describe() -> str:
     """Return one line on the compiler for the installation report. Never raises."""
     try:
         compiler = _compiler("a program's body")
-        result = _run([*compiler, "--version"])
+        with _process.scratch_folder() as folder:
+            (result,) = _process.run([[*compiler, "--version"]], folder)
     except (ProgramError, OSError) as error:
         return f"unavailable: {error}"
-    if result.returncode != 0:
-        return f"unavailable: `{shlex.join(compiler)} --version` ended with status {result.returncode}"
-    version = result.stdout.strip().partition("\n")[0]
+    if result.status != 0:
+        return f"unavailable: `{shlex.join(compiler)} --version` ended with status {result.status}"
+    version = result.output.strip().partition("\n")[0]
     return f"{shlex.join([*compiler, *_target_flags()])} ({version})"
 
 
@@ -149,111 +139,104 @@ def _target_flags() -> tuple[str, ...]:
     machine = os.uname().machine
     level = os.environ.get("RLXBUF_SIMD", "")
     if level == "scalar":
-        return (*_NO_VECTORS, "-march=x86-64") if machine == "x86_64" else _NO_VECTORS
+        return (*_gcc.NO_VECTORS, "-march=x86-64") if machine == "x86_64" else _gcc.NO_VECTORS
     if machine == "x86_64":
         return ("-march=native", "-mno-avx512f" if level == "avx2" else "-mprefer-vector-width=512")
     return ("-mcpu=native",) if machine in ("aarch64", "arm64") else ()
 
 
-@functools.cache
-def _headers() -> Mapping[str, str]:
-    """Return the files that lie beside a source while it is compiled.
-
-    The prelude's macros (``abs``, ``sqrt``, ...) would mangle the system's declarations of the same names, so the
-    system headers that hold those get a wrapper that lifts the macros while they are read.
-    """
-    shipped = _sources.headers()
-    macros = sorted(set(re.findall(r"^#define ([a-z]\w*)\(", "\n".join(shipped.values()), re.MULTILINE)))
+def _system_wrappers() -> dict[str, str]:
+    """The prelude's macros (``abs``, ``sqrt``, ...) would mangle the system's declarations of the same names, so the
+    system headers that hold those get a wrapper that lifts the macros while they are read."""
+    macros = re.findall(r"^#define ([a-z]\w*)\(", _sources.read("prelude.h"), re.MULTILINE)
     lift = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in macros)
     restore = "".join(f'#pragma pop_macro("{name}")\n' for name in macros)
-    wrappers = {
+    return {
         name: f"#pragma GCC system_header\n#ifdef RLX_PRELUDE_H\n{lift}#include_next <{name}>\n{restore}"
         f"#else\n#include_next <{name}>\n#endif\n"
         for name in ("math.h", "stdlib.h")
     }
-    return {**shipped, **wrappers}
 
 
-@functools.cache
-def _headers_key() -> str:
-    return _cache.key(*(part for header in _headers().items() for part in header))
+class _Build:
+    """The runs of the compiler for one source."""
 
+    def __init__(self, source: str, what: str) -> None:
+        self.compiler = _compiler(what)
+        self._source, self._what = source, what
+        self._target = _target_flags()
+        self._folder = ""
+        self.included, self.is_stale = self._preprocess(), False
 
-def _run(command: Sequence[str], folder: str | None = None) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command,
-        cwd=folder,
-        env=None if folder is None else {**os.environ, "TMPDIR": folder},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
+    def is_current(self) -> bool:
+        """Whether the files are still as `included` found them."""
+        self.is_stale = self._preprocess() != self.included
+        return not self.is_stale
 
+    def _preprocess(self) -> str:
+        """The source with the files that it includes today; empty, and no process, if it includes none."""
+        return self.run("preprocessed")[0].decode(errors="replace") if _sources.reads_files(self._source) else ""
 
-def _require_success(result: subprocess.CompletedProcess[str], what: str) -> None:
-    if result.returncode != 0:
-        log = result.stdout.strip() or f"{result.args[0]} ended with status {result.returncode} and no message"
-        raise ProgramError(f"{what} does not compile:\n{log}", fix="correct what the compiler reports above")
-
-
-def _build(compiler: Sequence[str], target: Sequence[str], source: str, what: str, product: str) -> bytes:
-    """Return ``product``: the assembly, ``"kernel.s"``, or the shared object, ``"kernel.so"``."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="rlxbuf-") as folder:
-            is_gcc = "Free Software Foundation" in _run([*compiler, "--version"], folder).stdout
-            translate = [*compiler, *_FLAGS, *(_GCC_FLAGS if is_gcc else ()), "-S", "kernel.c", "-o", "kernel.s"]
-            for name, text in {**_headers(), "kernel.c": source}.items():
-                Path(folder, name).write_text(text, encoding="utf-8", errors="replace")
-            result = _run([*translate, *target], folder)
-            if result.returncode != 0 and re.search("-m(arch|cpu|tune|prefer-vector-width)", result.stdout):
-                target = ()  # a compiler that does not know this CPU can still make correct code for it
-                result = _run(translate, folder)
-            if result.returncode == 0 and _FUSED_PAIRS.search(Path(folder, "kernel.s").read_bytes()):
-                result = _run([*translate, *target, *_NO_VECTORS], folder)
-            _require_success(result, what)
-            if product == "kernel.so":
-                _require_success(_run([*compiler, *target, "kernel.s", "-o", product, *_LINK], folder), what)
-            return Path(folder, product).read_bytes()
-    except OSError as error:
-        raise ProgramError(
-            f"cannot run {compiler[0]} on {what} ({error})",
-            fix="check that CC names a working C compiler and TMPDIR a writable folder",
-        ) from None
-
-
-def _open_library(code: bytes, key: str, what: str) -> ctypes.CDLL:
-    """Load a private copy of verified bytes, so that nothing done to the cache later can reach running code."""
-    try:
+    def run(self, product: str) -> tuple[bytes, str]:
+        """Returns the "preprocessed" text, the "assembly" or the "shared object", and the compiler's warnings."""
         try:
-            with tempfile.NamedTemporaryFile(prefix=f"rlxbuf-{key[:16]}-", suffix=".so") as file:
-                file.write(code)
-                file.flush()
-                return ctypes.CDLL(file.name)
-        except OSError:
-            if not hasattr(os, "memfd_create"):
-                raise
-            return _open_from_memory(code)
-    except OSError as error:
-        raise ProgramError(
-            f"{what} was compiled but cannot be loaded ({error})",
-            fix="check that CC builds for this machine and that TMPDIR is a folder that allows execution",
-        ) from None
+            with _process.scratch_folder() as self._folder:
+                for part in "source", "system":
+                    Path(self._folder, part).mkdir()
+                Path(self._folder, "source/rlx_kernel.c").write_text(self._source, encoding="utf-8", errors="replace")
+                for name, text in _system_wrappers().items():
+                    Path(self._folder, "system", name).write_text(text, encoding="utf-8")
+                if product == "preprocessed":
+                    return self._product(self._translate(["-E", "-P"])[0], "0"), ""
+                log = self._compile()
+                if product == "assembly":
+                    return Path(self._folder, "0").read_bytes(), log
+                source, library = f"{self._folder}/kernel.s", f"{self._folder}/kernel.so"
+                os.rename(f"{self._folder}/0", source)
+                (result,) = _process.run([[*self.compiler, *self._target, source, "-o", library, *_LINK]], self._folder)
+                return self._product(result, "kernel.so"), log
+        except OSError as error:
+            raise ProgramError(
+                f"cannot run {self.compiler[0]} on {self._what} ({error})",
+                fix="check that CC names a working C compiler and TMPDIR a writable folder",
+            ) from None
 
+    def _translate(self, *variants: Sequence[str]) -> list[_process.Result]:
+        """Runs the compiler with each list of flags at once. Variant k writes the file named k."""
+        # Files are found as for a source in the working folder. Ours come last, for bodies that include them by name.
+        search = ["-iquote", ".", "-I", f"{self._folder}/system", "-idirafter", _sources.FOLDER]
+        common = [*self.compiler, *_FLAGS, *self._target, *search, f"{self._folder}/source/rlx_kernel.c"]
+        commands = [[*common, *flags, "-o", f"{self._folder}/{k}"] for k, flags in enumerate(variants)]
+        first = Path(self._folder, "0")
+        first.unlink(missing_ok=True)
+        results = _process.run(commands, self._folder)
+        if self._target and not first.exists() and _UNKNOWN_TARGET.search(results[0].log or results[0].output):
+            self._target = ()  # a compiler that does not know this CPU can still make correct code for it
+            return self._translate(*variants)
+        return results
 
-def _open_from_memory(code: bytes) -> ctypes.CDLL:
-    """Serve a temporary folder that is full or mounted noexec.
+    def _product(self, result: _process.Result, name: str) -> bytes:
+        path, log = Path(self._folder, name), result.log.strip() or result.output.strip()
+        if result.status != 0 or (log and not path.exists()):
+            log = log or f"{self.compiler[0]} ended with status {result.status} and no message"
+            raise ProgramError(f"{self._what} does not compile:\n{log}", fix="correct what the compiler reports above")
+        return path.read_bytes()
 
-    The descriptor stays open for good: the loader knows a library by its path, and would answer a second use of
-    the number with this code.
-    """
-    descriptor = os.memfd_create("rlxbuf-kernel")
-    try:
-        with open(descriptor, "wb", closefd=False) as file:
-            file.write(code)
-        return ctypes.CDLL(f"/proc/self/fd/{descriptor}")
-    except OSError:
-        os.close(descriptor)
-        raise
+    def _compile(self) -> str:
+        """Leaves the assembly in the file 0, and returns the warnings. Those of gcc's check follow a form feed."""
+        banner = _process.run([[*self.compiler, "--version"]], self._folder)[0].output
+        gcc = _gcc.version(banner)
+        flags = ["-S", *(_gcc.FLAGS if gcc is not None else _CLANG_FLAGS if "clang" in banner else ())]
+        variants = [()] if gcc is None else [_gcc.BUILD_FLAGS, _gcc.CHECK_FLAGS]
+        results = self._translate(*([*flags, *variant] for variant in variants))
+        if _OUTSIDE_A_FUNCTION.search(results[0].log):
+            flags.append("-DRLX_NO_BLOCKS")  # see prelude_libm.h
+            results = self._translate(*([*flags, *variant] for variant in variants))
+        log, result = "\f".join(result.log for result in results), results[0]
+        while True:
+            code = self._product(result, "0").decode(errors="replace")
+            guards = set() if gcc is None else set(_gcc.guards(gcc, result.output, code)) - set(flags)
+            if not guards:
+                return log
+            flags += sorted(guards)
+            (result,) = self._translate([*flags, *_gcc.BUILD_FLAGS])

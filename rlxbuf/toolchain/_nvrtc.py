@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import Any
 
 from rlxbuf.errors import DeviceError, ProgramError
@@ -19,6 +20,7 @@ _OPTIONS = (
     "--device-as-default-execution-space",
     # A missing return, and a return without its value: errors on the CPU too.
     "--diag-error=940,117",
+    "--diag-suppress=177",  # an unused name, as most of the prelude is
 )
 _INSTALL = 'in the rlxbuf checkout run pip install ".[cuda]", or pip install ".[cuda12]" for a CUDA 12 driver'
 
@@ -34,15 +36,15 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
-def compile_cubin(source: str, *, arch: int, what: str) -> bytes:
-    """Return ``source`` compiled for compute capability ``arch`` (90 for 9.0). ``what`` names it in errors."""
+def compile_cubin(source: str, *, arch: int, what: str) -> tuple[bytes, str]:
+    """Return the cubin for compute capability ``arch`` (90 for 9.0) and the warnings. ``what`` names it in errors."""
     release = version()
     options = [*_OPTIONS, f"--gpu-architecture=sm_{arch}"]
     if release >= (12, 9):
         options.append("--no-cache")  # NVRTC's own cache would initialise the driver
-    headers = (part for header in _sources.headers().items() for part in header)
-    key = _cache.key(source, f"nvrtc {release}", *options, *headers)
-    return _cache.fetch(key, lambda: _compile(source, arch, options, what))
+    if _sources.reads_files(source):  # NVRTC cannot say which, so no key would be safe
+        return _compile(source, arch, [*options, "-I.", f"-I{_sources.FOLDER}"], what)
+    return _cache.fetch(_cache.key(source, f"nvrtc {release}", *options), lambda: _compile(source, arch, options, what))
 
 
 def _bindings() -> Any:
@@ -75,23 +77,21 @@ def _require_supported(arch: int, what: str) -> None:
     )
 
 
-def _compile(source: str, arch: int, options: list[str], what: str) -> bytes:
+def _compile(source: str, arch: int, options: list[str], what: str) -> tuple[bytes, str]:
     _require_supported(arch, what)
     nvrtc = _bindings()
-    headers = _sources.headers()
     # NVRTC takes a C string, and would silently drop all that follows a NUL. C compilers read one as a space.
     text = source.replace("\0", " ").encode(errors="replace")
-    contents, names = [header.encode() for header in headers.values()], [name.encode() for name in headers]
-    (program,) = _call(nvrtc.nvrtcCreateProgram, text, b"kernel.cu", len(headers), contents, names)
+    (program,) = _call(nvrtc.nvrtcCreateProgram, text, b"kernel.cu", 0, [], [])
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [os.fsencode(option) for option in options])
+        log = _output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).decode(errors="replace")[:-1]
         if status != 0:
-            log = _output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program)
             raise ProgramError(
-                f"{what} does not compile for CUDA ({status.name}):\n" + log.rstrip(b"\0").decode(errors="replace"),
+                f"{what} does not compile for CUDA ({status.name}):\n{log}",
                 fix="correct what the compiler reports above",
             )
-        return _output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program)
+        return _output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program), log
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -4,37 +4,53 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Mapping
-from types import MappingProxyType
 
 from rlxbuf.errors import ProgramError
 
-_FOLDER = os.path.join(os.path.dirname(__file__), "_portable")
+FOLDER = os.path.join(os.path.dirname(__file__), "_portable")
 _REINSTALL = "reinstall rlxbuf, or rebuild it if this is a checkout"
+_OWN_INCLUDE = re.compile(r'^#include "(.*)".*$', re.MULTILINE)
+_READS_A_FILE = re.compile(
+    r"(#|%:|\*/)\s*(include|import|embed)(?! <std(int|bool)\.h>)|__has_(include|embed)|\.(incbin|include)"
+)
 
 
 @functools.cache
 def _files() -> Mapping[str, str]:
     files = {}
     try:
-        for name in sorted(os.listdir(_FOLDER)):
+        for name in sorted(os.listdir(FOLDER)):
             if name.endswith((".h", ".cu")):
-                with open(os.path.join(_FOLDER, name), encoding="utf-8") as file:
+                with open(os.path.join(FOLDER, name), encoding="utf-8") as file:
                     files[name] = file.read()
     except OSError as error:
         raise ProgramError(f"cannot read the kernel sources that ship with rlxbuf ({error})", fix=_REINSTALL) from None
     return files
 
 
-def read(name: str) -> str:
-    """Return the text of the shipped header or CUDA source called ``name``."""
-    try:
-        return _files()[name]
-    except KeyError:
-        raise ProgramError(f"the kernel source {name!r} is missing from {_FOLDER}", fix=_REINSTALL) from None
-
-
 @functools.cache
-def headers() -> Mapping[str, str]:
-    """Return the text of every shipped header, by the bare name that a source includes it under."""
-    return MappingProxyType({name: text for name, text in _files().items() if name.endswith(".h")})
+def read(name: str) -> str:
+    """The shipped file ``name`` with the text of those that it includes, so that no file of a user's can stand in."""
+    return _expand(name, set())
+
+
+def _expand(name: str, seen: set[str]) -> str:
+    if name in seen:
+        return ""
+    if name not in _files():
+        raise ProgramError(f"the kernel source {name!r} is missing from {FOLDER}", fix=_REINSTALL)
+    seen.add(name)
+    text = _files()[name]
+
+    def included(line: re.Match[str]) -> str:
+        following = text.count("\n", 0, line.end()) + 2
+        return f'{_expand(line[1], seen)}#line {following} "rlxbuf/{name}"'
+
+    return f'#line 1 "rlxbuf/{name}"\n{_OWN_INCLUDE.sub(included, text)}'
+
+
+def reads_files(source: str) -> bool:
+    """Whether compiling ``source`` may read more than the compiler's own headers of fixed-size types."""
+    return bool(_READS_A_FILE.search(re.sub(r"\\\s*?\n", "", source)))

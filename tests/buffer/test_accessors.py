@@ -207,7 +207,8 @@ def test_host_accessors_on_a_device_buffer_say_to_host(cuda):
     assert {name for name in set(dir(rb.HostBuffer)) - set(dir(remote)) if name[0] != "_"} == set(HOST_ONLY)
     for name in HOST_ONLY:
         assert not hasattr(remote, name)
-        with pytest.raises(rb.DeviceError, match=rf"{name} needs host memory.*\.to_host\(\)"):
+        fix = "copy_from" if name == "decode_from" else "to_host"
+        with pytest.raises(rb.DeviceError, match=rf"{name} needs host memory.*\.{fix}\("):
             getattr(remote, name)
     with pytest.raises(AttributeError, match="has no attribute 'nonsense'"):
         remote.nonsense

@@ -170,7 +170,11 @@ def test_a_packed_empty_inside_a_capture_records_nothing(device):
     [
         (lambda x, make: x.fill(1.5), rb.CastError, "fill: 1.5 is not a whole number"),
         (lambda x, make: x.fill(make(4, rb.i32)), rb.DTypeError, "fill: the value must be a real number"),
-        (lambda x, make: x.copy_from(make(4, rb.u32)), rb.DTypeError, r"src is u32\[4\], but .* i32\[4\].*cast_from"),
+        (
+            lambda x, make: x.copy_from(make(4, rb.u32)),
+            rb.DTypeError,
+            r"src is u32\[4\], but .* i32\[4\].*rb.array.src, rb.i32",
+        ),
         (lambda x, make: x.copy_from(make(3, rb.i32)), rb.ShapeError, r"copy_from: src is i32\[3\]"),
         (lambda x, make: x.copy_from(make((4, 1), rb.i32)), rb.ShapeError, r"src is i32\[4, 1\]"),
         (lambda x, make: x.copy_from([0] * 4), TypeError, "copy_from: src: .*got list"),
@@ -190,7 +194,7 @@ def test_a_refused_action_changes_nothing(device, act, error, message):
 
 
 def test_a_cast_stays_on_one_device(cuda):
-    with pytest.raises(rb.DeviceError, match='src is on cpu, but the destination is on cuda:0.*to_device."cuda:0"'):
+    with pytest.raises(rb.DeviceError, match="src is on cpu, but the destination is on cuda:0.*device='cuda:0'"):
         rb.empty(2, rb.f32, cuda).cast_from(rb.zeros(2, rb.u8))
 
 

@@ -151,5 +151,5 @@ def test_host_address_is_refused(cuda):
 
 
 def test_raw_bytes_must_be_on_the_host(cuda):
-    with pytest.raises(rb.DeviceError, match="data is on cuda:0.*to_host"):
+    with pytest.raises(rb.DeviceError, match="data is on cuda:0.*rb.array"):
         rb.decode(relayed(rb.zeros(2, rb.f32, cuda)), rb.u8)

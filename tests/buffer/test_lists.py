@@ -121,3 +121,24 @@ def test_a_list_of_ints_or_floats_takes_one_allocation():
     before = rb.stats().allocations
     rb.array([1, 2]), rb.array([1.5])
     assert rb.stats().allocations == before + 2
+
+
+@pytest.mark.parametrize("source", ["?", "u1", "i8", "f2", "f8", "c8", ml_dtypes.bfloat16])
+@pytest.mark.parametrize("kind", [None, rb.u4, rb.i32, rb.bf16, rb.f32, rb.c64])
+def test_rows_that_are_arrays_give_what_their_lists_give(source, kind):
+    def outcome(data):
+        try:
+            made = rb.array(data, kind)
+        except rb.Error as error:
+            return type(error), str(error)
+        return made.dtype, made.shape, made.host_bytes().tobytes()
+
+    for values in np.arange(9), np.arange(9) * 2.5:
+        rows = list(values.reshape(3, 3).astype(source))
+        assert outcome(rows) == outcome([rb.array(row).tolist() for row in rows])
+
+
+def test_rows_that_are_arrays_are_not_copied_first():
+    before = rb.stats().allocations
+    rb.array([np.ones((4, 4), "u1")] * 50, rb.f32)
+    assert rb.stats().allocations == before + 1

@@ -18,7 +18,7 @@ run.tsan = TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:allocator_may_return_nu
 run.neon = qemu-aarch64
 
 C_BUILDS := native clang asan tsan neon
-.PHONY: test-c $(C_BUILDS:%=test-c-%) exhaustive bench-c
+.PHONY: test-c $(C_BUILDS:%=test-c-%) exhaustive-casts bench-c
 
 define c_build
 objects.$(1) := $(C_LIBRARY:%.c=build/c/$(1)/%.o)
@@ -39,7 +39,7 @@ $(foreach build,$(C_BUILDS),$(eval $(call c_build,$(build))))
 test-c: $(C_BUILDS:%=test-c-%)
 test: test-c-native
 
-exhaustive: build/c/native/bin/exhaustive
+exhaustive-casts: build/c/native/bin/exhaustive
 	$<
 
 build/c/native/bin/bench: $(patsubst %.c,build/c/native/%.o,$(wildcard bench/c/*.c)) $(objects.native)

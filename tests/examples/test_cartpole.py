@@ -10,6 +10,7 @@ from cartpole import MAX_STEPS, POLICY, STEP, CartPoles
 
 import rlxbuf as rb
 from rlxbuf.kernel._codegen import body_for_cpu
+from rlxbuf.kernel._text import Text
 from rlxbuf.toolchain._cc import assembly
 
 
@@ -142,4 +143,4 @@ def test_the_step_body_vectorises(monkeypatch, level):
         pytest.skip("needs AVX2 and FMA")
     monkeypatch.setenv("RLXBUF_SIMD", level)
     # The division comes after the sine and cosine, so a wide one shows that the whole loop is vector code.
-    assert re.search(r"vdivps\s.*%[yz]mm", assembly(body_for_cpu(STEP), what="the step"))
+    assert re.search(r"vdivps\s.*%[yz]mm", assembly(body_for_cpu(STEP, Text(STEP.body, "")), what="the step"))

@@ -12,6 +12,7 @@ import pytest
 
 import rlxbuf as rb
 from rlxbuf.kernel import _codegen
+from rlxbuf.kernel._text import Text
 from rlxbuf.toolchain import _cc
 
 MIX = rb.Program(
@@ -165,5 +166,5 @@ def test_the_loop_around_a_body_is_vectorised(monkeypatch, compiler):
         f32 slower = b[i] / dt;
         b[i] = on[i] ? slower : 0; done[i] = a[i] > 1 || c[i] > 1;
     """
-    source = _codegen.body_for_cpu(rb.Program("step", params, body=body))
+    source = _codegen.body_for_cpu(rb.Program("step", params, body=body), Text(body, ""))
     assert re.search(r"vdivps.*%[yz]mm", _cc.assembly(source, what="the step"))

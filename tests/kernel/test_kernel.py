@@ -62,8 +62,8 @@ def test_a_wrong_argument_list_is_refused_with_the_signature(device, count, keyw
 @pytest.mark.parametrize(
     ("shape", "dtype", "error", "message"),
     [
-        (3, rb.f64, rb.DTypeError, "must be f32[n], got f64[3]. Fix: convert it with y.astype(rb.f32)."),
-        (3, rb.i32, rb.DTypeError, "must be f32[n], got i32[3]. Fix: convert it with y.astype(rb.f32)."),
+        (3, rb.f64, rb.DTypeError, "must be f32[n], got f64[3]. Fix: it is written"),
+        (3, rb.i32, rb.DTypeError, "must be f32[n], got i32[3]. Fix: it is written"),
         (3, rb.c64, rb.DTypeError, "must be f32[n], got c64[3]. Fix: pass f32 values;"),
         (2, rb.f32, rb.ShapeError, "must be f32[n] with n=3, got f32[2]. Fix: "),
         (4, rb.f32, rb.ShapeError, "must be f32[n] with n=3, got f32[4]. Fix: "),
@@ -176,7 +176,7 @@ def test_read_only_strided_misaligned_and_overlapping_arrays_are_refused():
 
 def test_data_on_another_device_is_refused(cuda):
     here, there = rb.zeros(3, rb.f32), rb.zeros(3, rb.f32, cuda)
-    with pytest.raises(rb.DeviceError, match=r"argument 2 'y' is on cuda:0, but the kernel is on cpu. Fix: move it"):
+    with pytest.raises(rb.DeviceError, match=r"argument 2 'y' is on cuda:0, but the kernel is on cpu. Fix: it is"):
         AXPY.compile().run(here, there, 1, 1)
     for host in here, here.numpy(), rb.zeros(3, rb.f32, pinned=True):
         with pytest.raises(rb.DeviceError, match="argument 1 'x' is on cpu, but the kernel is on cuda:0"):

@@ -8,6 +8,7 @@ import pytest
 
 import rlxbuf as rb
 from rlxbuf.kernel import _codegen
+from rlxbuf.kernel._text import Text
 from rlxbuf.toolchain import _cc
 
 
@@ -109,7 +110,7 @@ def test_the_users_names_and_macros_do_not_reach_the_scan():
 
 def test_the_portable_scan_selects_the_same(monkeypatch):
     source = _codegen.body_for_cpu
-    monkeypatch.setattr(_codegen, "body_for_cpu", lambda program: "#undef __SSE2__\n" + source(program))
+    monkeypatch.setattr(_codegen, "body_for_cpu", lambda *parts: "#undef __SSE2__\n" + source(*parts))
     mask = np.random.default_rng(1).random(3000) < 0.5
     assert visited(mask) == expected(mask)
 
@@ -119,7 +120,8 @@ def test_gcc_vectorises_the_selected_indices_where_it_can_scatter():
         pytest.skip("needs gcc and AVX-512")
     params = [rb.Out("y", rb.f32, "n"), rb.InOut("draws", rb.i64, "n"), rb.In("mask", rb.bool, "n")]
     program = rb.Program("draw", params, where="mask", body="y[i] = rlx_uniform(1, i, ++draws[i]);")
-    assert "vpro" in _cc.assembly(_codegen.body_for_cpu(program), what="a test")  # the generator's rotations
+    source = _codegen.body_for_cpu(program, Text(program.body, ""))
+    assert "vpro" in _cc.assembly(source, what="a test")  # the generator's rotations
 
 
 def test_a_pickle_keeps_the_mask_and_one_without_it_loads():

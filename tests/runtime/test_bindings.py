@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -47,7 +48,6 @@ def test_missing_gpu_is_named_and_the_cpu_works(cuda, run_python):
 @pytest.mark.parametrize(
     ("function", "reply", "message"),
     [
-        ("cuInit", (3,), r"did not start \(CUDA_ERROR_NOT_INITIALIZED\).*'spawn'"),
         ("cuDriverGetVersion", (999, None), r"did not give its version \(CUDA_ERROR_UNKNOWN\)"),
         ("cuDriverGetVersion", (0, 11080), "supports CUDA 11, but NVRTC is from CUDA 1[23].*upgrade the driver"),
         ("cuGetProcAddress", (0, 0, 1), "lacks cuMemFreeAsync. Fix: install an NVIDIA driver"),
@@ -57,6 +57,19 @@ def test_an_unfit_driver_is_explained(cu, monkeypatch, function, reply, message)
     monkeypatch.setattr(cu, function, lambda *_: (cu.CUresult(reply[0]), *reply[1:]))
     with pytest.raises(rb.DeviceError, match=message):
         _bindings.addresses(["cuMemFreeAsync"], 12000)
+
+
+def test_a_driver_that_does_not_start_is_explained(simulator, run_python):
+    source = """
+        import cudasim, rlxbuf as rb
+        rb.Device("cuda")
+        cudasim.fail_call(1, 3)
+        try:
+            rb.zeros(1, rb.u8, "cuda")
+        except rb.DeviceError as error:
+            print(error)
+    """
+    assert re.search(r"did not start \(CUDA_ERROR_NOT_INITIALIZED\).*'spawn'", run_python(source))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -1,3 +1,5 @@
+import asyncio
+import contextvars
 import ctypes
 import gc
 import itertools
@@ -351,3 +353,36 @@ def test_times_must_be_an_integer():
         pass
     with pytest.raises(TypeError, match="times needs an integer, got float. Fix:"):
         schedule.replay(1.5)
+
+
+@pytest.mark.parametrize("starts_inside", [False, True])
+def test_a_capture_belongs_to_its_asyncio_task(starts_inside):
+    mine, theirs = ints([0], "cpu"), ints([0], "cpu")
+
+    async def beside():
+        theirs.fill(5)
+        with rb.capture() as own:
+            await asyncio.sleep(0)
+            theirs.fill(6)
+        await asyncio.to_thread(theirs.copy_from, theirs)
+        return values(theirs), own.ops
+
+    async def main():
+        other = None if starts_inside else asyncio.create_task(beside())
+        with rb.capture() as step:
+            result = await (other or asyncio.create_task(beside()))
+            contextvars.copy_context().run(mine.fill, 1)
+        return result, step.ops
+
+    assert asyncio.run(main()) == (([5], ["fill"]), ["fill"])
+    assert values(mine) == [0]
+
+
+def test_a_capture_around_an_event_loop_records_its_tasks():
+    async def fill():
+        x.fill(1)
+
+    x = ints([0], "cpu")
+    with rb.capture() as step:
+        asyncio.run(fill())
+    assert (step.ops, values(x)) == (["fill"], [0])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rlxbuf.errors import DeviceError
-from rlxbuf.toolchain import _cc, _nvrtc
+from rlxbuf.toolchain import _cc, _nvrtc, _sources
 
 C_TYPES = {"float32": "f32", "float64": "f64", "int32": "i32", "int64": "i64", "uint8": "u8", "uint32": "u32"}
 C_TYPES |= {"uint64": "u64", "uint16": "u16", "bfloat16": "bf16", "float16": "f16"}
@@ -43,11 +43,13 @@ def loop_source():
 
     def make(body, name="run", **types):
         params = ", ".join(f"{c_type} *RLX_RESTRICT {param}" for param, c_type in types.items())
-        return f"""
-            #include "prelude.h"
+        return (
+            _sources.read("prelude.h")
+            + f"""
             RLX_FN void {name}_body(i64 i, {params}) {{ {body} }}
             void {name}(i64 n, {params}) {{ for (i64 i = 0; i < n; i++) {name}_body(i, {", ".join(types)}); }}
         """
+        )
 
     return make
 
@@ -58,9 +60,11 @@ def run(loop_source):
 
     def call(body, count, **arrays):
         source = loop_source(body, **{name: C_TYPES[array.dtype.name] for name, array in arrays.items()})
-        address, _ = _cc.load(source, "run", what="the test's kernel")
+        library = _cc.load(source, what="the test's kernel")
         assert all(isinstance(array, np.ndarray) and array.flags.c_contiguous for array in arrays.values())
-        function = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))(address)
+        function = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))(
+            library.address("run", "it")
+        )
         function(count, *(array.ctypes.data for array in arrays.values()))
 
     return call

@@ -39,7 +39,8 @@ f64 worst(u32 last, f32 *where) {
 
 if __name__ == "__main__":
     for name, last in LAST.items():
-        address, _ = _cc.load(SOURCE.replace("NAME", name), "worst", what=name)
+        library = _cc.load(SOURCE.replace("NAME", name), what=name)
+        address = library.address("worst", name)
         where = ctypes.c_float()
         error = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_uint32, ctypes.c_void_p)(address)(last, ctypes.byref(where))
         print(f"rlx_{name}: {error:.4f} ulp at {where.value.hex()}", flush=True)

@@ -12,7 +12,7 @@ KEY = _cache.key("source")
 
 
 def store(key=KEY, code=b"first"):
-    return _cache.fetch(key, lambda: code)
+    return _cache.fetch(key, lambda: (code, "a warning"))[0]
 
 
 def is_cached(key=KEY):
@@ -21,7 +21,12 @@ def is_cached(key=KEY):
 
 def test_second_fetch_builds_nothing(cache):
     assert store() == b"first"
-    assert _cache.fetch(KEY, pytest.fail) == b"first"
+    assert _cache.fetch(KEY, pytest.fail) == (b"first", "a warning")
+
+
+def test_what_was_built_from_changing_files_is_not_stored(cache):
+    assert _cache.fetch(KEY, lambda: (b"first", ""), lambda: False) == (b"first", "")
+    assert not is_cached()
 
 
 def test_key_depends_on_where_parts_end():

@@ -7,28 +7,33 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from rlxbuf.errors import ProgramError
-from rlxbuf.toolchain import _cc
+from rlxbuf.toolchain import _cc, _gcc, _library
 
 ANSWER = "int answer(void) { return 42; }"
 
 
-@pytest.fixture(autouse=True)
-def nothing_loaded(monkeypatch):
-    monkeypatch.setattr(_cc, "_libraries", {})
-
-
 def load(source=ANSWER):
-    return _cc.load(source, "answer", what="program 'step'")[0]
+    return _cc.load(source, what="program 'step'")
+
+
+def call(library):
+    return ctypes.CFUNCTYPE(ctypes.c_int)(library.address("answer", "program 'step'"))()
 
 
 def answer(source=ANSWER):
-    return ctypes.CFUNCTYPE(ctypes.c_int)(load(source))()
+    return call(load(source))
+
+
+@pytest.fixture(autouse=True)
+def nothing_loaded(monkeypatch):
+    monkeypatch.setattr(_cc, "_libraries", weakref.WeakValueDictionary())
 
 
 def script(path, text):
@@ -48,21 +53,20 @@ def test_same_source_is_loaded_once_even_by_racing_threads():
 
 def test_cache_hit_starts_no_process(monkeypatch):
     load()
-    _cc._libraries.clear()
-    monkeypatch.setattr(subprocess, "Popen", None)
+    monkeypatch.setattr(os, "posix_spawn", None)
     assert answer() == 42
 
 
 def test_truncating_an_entry_harms_neither_loaded_code_nor_the_next_load(cache):
-    function = ctypes.CFUNCTYPE(ctypes.c_int)(load())
+    library = load()
     (entry,) = cache.iterdir()
     os.truncate(entry, 1000)
     _cc._libraries.clear()
-    assert (function(), answer()) == (42, 42)
+    assert (call(library), answer()) == (42, 42)
     assert entry.stat().st_size > 1000
 
 
-def test_key_covers_headers_cpu_flags_and_compiler(cache, monkeypatch, tmp_path):
+def test_key_covers_guards_cpu_flags_and_compiler(cache, monkeypatch, tmp_path):
     monkeypatch.delenv("RLXBUF_SIMD", raising=False)
     wrapper = script(tmp_path / "my cc", 'exec cc "$@"')
     changes = [
@@ -71,7 +75,7 @@ def test_key_covers_headers_cpu_flags_and_compiler(cache, monkeypatch, tmp_path)
         lambda: monkeypatch.setenv("CC", f"{wrapper} -g"),
         lambda: monkeypatch.setenv("RLXBUF_SIMD", "scalar"),
         lambda: monkeypatch.setattr(_cc, "_cpu", lambda: "another"),
-        lambda: monkeypatch.setattr(_cc, "_headers_key", lambda: "edited"),
+        lambda: monkeypatch.setattr(_gcc, "GUARDS_VERSION", "edited"),
     ]
     for count, change in enumerate(changes, 1):
         change()
@@ -88,7 +92,8 @@ def test_sixteen_forked_processes_compile_one_source_at_once(cache):
             if os.fork() == 0:
                 os.close(opener)
                 os.read(gate, 1)
-                os._exit(ctypes.CFUNCTYPE(ctypes.c_int)(_cc.load({ANSWER!r}, "answer", what="it")[0])())
+                library = _cc.load({ANSWER!r}, what="it")
+                os._exit(ctypes.CFUNCTYPE(ctypes.c_int)(library.address("answer", "it"))())
         os.close(opener)
         print([os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(16)])
     """
@@ -109,12 +114,20 @@ def test_temporary_folder_may_hold_spaces_and_is_left_empty(monkeypatch, tmp_pat
 def test_code_loads_where_no_folder_allows_execution(monkeypatch):
     real = ctypes.CDLL
 
-    def noexec(path):
+    def noexec(path, *mode):
         if not path.startswith("/proc/"):
             raise OSError("failed to map segment from shared object")
-        return real(path)
+        return real(path, *mode)
 
     monkeypatch.setattr(ctypes, "CDLL", noexec)
+    open_files = len(os.listdir("/proc/self/fd"))
+    assert [answer(), answer(ANSWER.replace("42", "43"))] == [42, 43]
+    assert len(os.listdir("/proc/self/fd")) == open_files
+
+
+def test_code_that_the_loader_keeps_is_not_mistaken_for_later_code(monkeypatch):
+    monkeypatch.setattr(_library, "_open_from_file", lambda code: os.stat("/nowhere"))
+    monkeypatch.setenv("CC", "cc -Wl,-z,nodelete")
     assert [answer(), answer(ANSWER.replace("42", "43"))] == [42, 43]
 
 
@@ -140,7 +153,7 @@ def test_mistake_is_an_error_with_the_log(compiler, cache, source, complaint):
 
 def test_missing_symbol_is_named():
     with pytest.raises(ProgramError, match="program 'step' does not define 'answer'"):
-        load("int other;")
+        answer("int other;")
 
 
 @pytest.mark.parametrize(
@@ -176,7 +189,9 @@ def test_compiler_that_writes_nothing_is_reported(monkeypatch, tmp_path):
 def test_output_that_cannot_be_loaded_is_reported(monkeypatch, tmp_path, memfd):
     if not memfd:
         monkeypatch.delattr(os, "memfd_create", raising=False)
-    monkeypatch.setenv("CC", script(tmp_path / "cc", "echo nonsense | tee kernel.s > kernel.so"))
+    monkeypatch.setenv(
+        "CC", script(tmp_path / "cc", 'while [ $# -gt 1 ]; do [ "$1" = -o ] && echo nonsense > "$2"; shift; done')
+    )
     with pytest.raises(ProgramError, match=r"was compiled but cannot be loaded .*Fix: check that CC builds for this"):
         load()
 

@@ -48,7 +48,7 @@ def using_ordinary_names(qualifier):
 
 
 def test_ordinary_names_compile_as_parameters_and_fields(compiler):
-    assert _cc.load(using_ordinary_names(""), "run", what="names")[0]
+    assert _cc.load(using_ordinary_names(""), what="names").address("run", "it")
 
 
 def test_ordinary_names_compile_for_cuda(nvrtc):
@@ -57,7 +57,7 @@ def test_ordinary_names_compile_for_cuda(nvrtc):
 
 def test_every_object_macro_that_a_kernel_sees_is_refused(compiler):
     command = [compiler, "-std=gnu11", "-dM", "-E", "-xc", "prelude.h"]
-    listing = subprocess.run(command, cwd=_sources._FOLDER, capture_output=True, text=True, check=True).stdout
+    listing = subprocess.run(command, cwd=_sources.FOLDER, capture_output=True, text=True, check=True).stdout
     macros = re.findall(r"^#define (\w+) ", listing, re.MULTILINE)
     assert "INFINITY" in macros
     assert [name for name in macros if problem(name) is None] == []

@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from rlxbuf.errors import DeviceError, ProgramError
-from rlxbuf.toolchain import _nvrtc
+from rlxbuf.toolchain import _nvrtc, _sources
 
-KERNEL = '#include "prelude.h"\nextern "C" __global__ void run(f32 *x) { x[0] = x[1] * x[2] + x[3] / sqrt(x[4]); }'
+KERNEL = _sources.read("prelude.h")
+KERNEL += 'extern "C" __global__ void run(f32 *x) { x[0] = x[1] * x[2] + x[3] / sqrt(x[4]); }'
 
 
 def compile_cubin(source=KERNEL, arch=90):
-    return _nvrtc.compile_cubin(source, arch=arch, what="program 'step'")
+    return _nvrtc.compile_cubin(source, arch=arch, what="program 'step'")[0]
 
 
 def test_cubin_holds_ieee_arithmetic(nvrtc):

@@ -1,0 +1,70 @@
+"""What gcc needs beyond the common flags, and the guards against its known miscompilations.
+
+A pass that gains little is switched off for all code. For the others, gcc's dumps show whether it has made the
+transformation that it gets wrong, and only then is the kernel compiled again without it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+FLAGS = (
+    "-Werror=discarded-qualifiers",  # clang counts this among the incompatible pointer types
+    "-fno-diagnostics-show-caret",  # it would quote any file in the working folder that is called "body"
+    "-ftrack-macro-expansion=0",
+    # That pass turns `done[i] = a > 1 || b > 1` into a form that gcc 12 cannot vectorise: a tenfold loss.
+    "-fno-ssa-phiopt",
+    # When gcc 12 splits a loop, it can move a copy past an update of the same value.
+    "-fno-tree-loop-distribution",
+    "-fno-tree-loop-distribute-patterns",
+    "-fstack-reuse=all",  # the default, whose marks show the variables that are kept in memory
+)
+BUILD_FLAGS = (
+    *(f"-fdump-tree-{name}=stdout" for name in ("forwprop", "vect-details", "slp")),
+    "-Wno-stringop-overflow",  # after -O3 it is often about code that no input reaches
+)
+# These passes give a variable that is either unset or one constant that constant, before gcc looks for unset ones.
+# Without them gcc also suspects correct code, so the reader of the log must pick.
+CHECK_FLAGS = ("-Og", "-fno-tree-ccp", "-fno-tree-fre", "-fno-tree-copy-prop", "-fno-tree-dominator-opts")
+
+GUARDS_VERSION = "1"  # part of the cache's key: raise it with any change to `guards`
+NO_VECTORS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize")
+_NO_PROMISE = "-DRLX_DISTINCT_INDICES="  # see where.h
+_ALL_GUARDS = (*NO_VECTORS, "-ftrapping-math")
+
+
+def version(banner: str) -> int | None:
+    """gcc's major version, from what ``--version`` prints; None for another compiler."""
+    if "Free Software Foundation" not in banner:
+        return None
+    found = re.search(r"\) (\d+)\.", banner.partition("\n")[0])
+    return int(found[1]) if found else 0
+
+
+def guards(major: int, dumps: str, assembly: str) -> Iterator[str]:
+    """The flags with which to compile again, judged by the output of a build under `BUILD_FLAGS`."""
+    functions = re.split(r"^;; Function ", dumps, flags=re.MULTILINE)[1:]
+    if not functions:  # a wrapper has swallowed the dumps
+        yield from _ALL_GUARDS
+    # (f32)(i32)x becomes truncf(x), which gives -0.0 for -0.5.
+    if re.search(r"= \.TRUNC \((?!vect)", dumps):
+        yield "-ftrapping-math"
+    # A complex product or a rotation is vectorised into fused instructions in spite of -ffp-contract=off.
+    if re.search(r"^\s+(vfmaddsub|vfmsubadd|fcmla)", assembly, re.MULTILINE):
+        yield from NO_VECTORS
+    for function in functions:
+        is_vectorised = "LOOP VECTORIZED" in function
+        if function.startswith("rlx_listed") and is_vectorised and not _keeps_order(function):
+            yield _NO_PROMISE
+        # A conditional access to interleaved rows gets the mask of other rows.
+        if major < 14 and is_vectorised and re.search(r"note:\s+\t.*\.MASK_(LOAD|STORE) ", function):
+            yield "-fno-tree-loop-if-convert"
+        # A vector of f64 that is rounded to f32 and widened again keeps its value.
+        if major < 14 and all(re.search(rf"= \(vector\(\d+\) {kind}\) ", function) for kind in ("float", "double")):
+            yield "-fno-tree-slp-vectorize"
+
+
+def _keeps_order(function: str) -> bool:
+    """Whether a loop that ignores dependences still runs each statement in its turn, on memory of each index's own."""
+    return "{CLOBBER" not in function and "Detected interleaving" not in function
