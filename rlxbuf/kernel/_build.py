@@ -30,7 +30,7 @@ def build(program: Program, device: Device) -> Kernel:
 
 def _for_cpu(program: Program, text: Text) -> tuple[Kernel, str]:
     what = f"program {program.name!r}"
-    library = _cc.load(_codegen.body_for_cpu(program, text), what=what)
+    library = _cc.load(_codegen.body_for_cpu(program, text), what=what, is_long=text.is_long())
     address = library.address(_codegen.symbol(program), what)
     mend = library.address(_codegen.MEND_SYMBOL, what) if _codegen.mends_bools(program) else 0
     return body_kernel(program._signature, library, address, mend, text.may_take_long()), library.log

@@ -25,6 +25,7 @@ _NOT_CALLS = frozenset(
 MAX_UNROLLED = 16  # iterations; compilers leave a longer loop as a loop
 MAX_ITERATIONS = 4096  # of all counted loops, were they nested
 MAX_INLINED_TOKENS = 20_000
+LONG_TOKENS = 4000
 
 
 def _scan(text: str) -> Iterator[re.Match[str]]:
@@ -73,13 +74,19 @@ class Text:
         self._body, self._header = _tokens(body), _tokens(header)
         self._functions = _inline_functions(self._header)
 
+    def _inlined_tokens(self) -> int:
+        """The size of the largest function, the body among them, with all its helpers inlined."""
+        sizes: dict[str, int] = {}
+        for name, tokens in [*self._functions.items(), ("", self._body)]:
+            sizes[name] = min(len(tokens) + sum(sizes.get(callee, 0) for callee in _calls(tokens)), 1 << 60)
+        return max(sizes.values())
+
     def can_inline(self) -> bool:
         """False where helpers that call each other many times would multiply the text."""
-        sizes: dict[str, int] = {}
-        most = max(MAX_INLINED_TOKENS, 8 * (len(self._body) + len(self._header)))
-        for name, tokens in [*self._functions.items(), ("", self._body)]:
-            sizes[name] = min(len(tokens) + sum(sizes.get(callee, 0) for callee in _calls(tokens)), most + 1)
-        return max(sizes.values()) <= most
+        return self._inlined_tokens() <= max(MAX_INLINED_TOKENS, 8 * (len(self._body) + len(self._header)))
+
+    def is_long(self) -> bool:
+        return self._inlined_tokens() > LONG_TOKENS
 
     def may_take_long(self) -> bool:
         """False only if one index has a bounded time: no loop but short counted ones, and no unknown function."""

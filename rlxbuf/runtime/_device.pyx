@@ -165,7 +165,8 @@ cdef int list_devices(bint start) except -1:
     if visible >= 0 and (is_started or not start):
         return visible
     load_functions()
-    if start or cu().cuDeviceGetCount(&k) == 0 or not native.cuda_list_devices_apart(&found):
+    start = start or cu().cuDeviceGetCount(&k) == 0 or not native.cuda_list_devices_apart(&found)
+    if start or found.result not in (0, CUDA_ERROR_NO_DEVICE):  # any other failure may be the child's alone
         is_started, visible = True, -1  # first, for a thread that forks meanwhile
         with nogil:
             native.cuda_list_devices(&found)

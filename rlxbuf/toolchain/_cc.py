@@ -57,12 +57,15 @@ _NO_COMPILER_FIX = "install gcc or clang, set CC to a C compiler, or give the pr
 _libraries: WeakValueDictionary[str, Library] = WeakValueDictionary()
 
 
-def load(source: str, *, what: str) -> Library:
-    """Compile and load ``source``. ``what`` names it in errors, as in ``"program 'step'"``."""
-    build = _Build(source, what)
+def load(source: str, *, what: str, is_long: bool = False) -> Library:
+    """Compile and load ``source``. ``what`` names it in errors, as in ``"program 'step'"``.
+
+    ``is_long`` says that it is one function of thousands of tokens, once all is inlined.
+    """
+    build = _Build(source, what, is_long)
     if any(word.startswith(_NAMES_A_FILE) or word.endswith((".a", ".o", ".so")) for word in build.compiler[1:]):
         return Library(*build.run("shared object"), what)  # nothing says what else it reads
-    flags = (*_FLAGS, *_CLANG_FLAGS, *_gcc.FLAGS, *_gcc.BUILD_FLAGS, *_target_flags(), *_LINK)
+    flags = (*_FLAGS, *_CLANG_FLAGS, *build.gcc_flags, *_gcc.BUILD_FLAGS, *_target_flags(), *_LINK)
     key = _cache.key(source, build.included, _cpu(), _gcc.GUARDS_VERSION, *_identity(build.compiler), *flags)
     library = _libraries.get(key)
     if library is None:
@@ -161,7 +164,8 @@ def _system_wrappers() -> dict[str, str]:
 class _Build:
     """The runs of the compiler for one source."""
 
-    def __init__(self, source: str, what: str) -> None:
+    def __init__(self, source: str, what: str, is_long: bool = False) -> None:
+        self.gcc_flags = (*_gcc.FLAGS, *(_gcc.LONG_TEXT_FLAGS if is_long else ()))
         self.compiler = _compiler(what)
         self._source, self._what = source, what
         self._target = _target_flags()
@@ -226,7 +230,7 @@ class _Build:
         """Leaves the assembly in the file 0, and returns the warnings. Those of gcc's check follow a form feed."""
         banner = _process.run([[*self.compiler, "--version"]], self._folder)[0].output
         gcc = _gcc.version(banner)
-        flags = ["-S", *(_gcc.FLAGS if gcc is not None else _CLANG_FLAGS if "clang" in banner else ())]
+        flags = ["-S", *(self.gcc_flags if gcc is not None else _CLANG_FLAGS if "clang" in banner else ())]
         variants = [()] if gcc is None else [_gcc.BUILD_FLAGS, _gcc.CHECK_FLAGS]
         results = self._translate(*([*flags, *variant] for variant in variants))
         if _OUTSIDE_A_FUNCTION.search(results[0].log):

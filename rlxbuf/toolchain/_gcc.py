@@ -18,17 +18,25 @@ FLAGS = (
     # When gcc 12 splits a loop, it can move a copy past an update of the same value.
     "-fno-tree-loop-distribution",
     "-fno-tree-loop-distribute-patterns",
+    # Each pair of rows of one buffer, as in s[k * n + i], needs a test for overlap. Five rows use up the default.
+    "--param=vect-max-version-for-alias-checks=600",
     "-fstack-reuse=all",  # the default, whose marks show the variables that are kept in memory
 )
+# For a long text: without these steps, whose time grows faster than the text, a kernel still vectorises.
+LONG_TEXT_FLAGS = (
+    *("--param=vect-epilogues-nomask=0", "--param=max-combine-insns=2", "-fira-algorithm=priority"),
+    *("-fno-gcse-after-reload", "-fno-predictive-commoning", "-fno-schedule-insns2"),
+)
 BUILD_FLAGS = (
-    *(f"-fdump-tree-{name}=stdout" for name in ("forwprop", "vect-details", "slp")),
+    "-fdump-tree-forwprop=stdout",  # each function several times, the last after it has been vectorised
+    "-fdump-tree-slp=stdout",
     "-Wno-stringop-overflow",  # after -O3 it is often about code that no input reaches
 )
 # These passes give a variable that is either unset or one constant that constant, before gcc looks for unset ones.
 # Without them gcc also suspects correct code, so the reader of the log must pick.
 CHECK_FLAGS = ("-Og", "-fno-tree-ccp", "-fno-tree-fre", "-fno-tree-copy-prop", "-fno-tree-dominator-opts")
 
-GUARDS_VERSION = "1"  # part of the cache's key: raise it with any change to `guards`
+GUARDS_VERSION = "2"  # part of the cache's key: raise it with any change to `guards`
 NO_VECTORS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize")
 _NO_PROMISE = "-DRLX_DISTINCT_INDICES="  # see where.h
 _ALL_GUARDS = (*NO_VECTORS, "-ftrapping-math")
@@ -53,18 +61,16 @@ def guards(major: int, dumps: str, assembly: str) -> Iterator[str]:
     # A complex product or a rotation is vectorised into fused instructions in spite of -ffp-contract=off.
     if re.search(r"^\s+(vfmaddsub|vfmsubadd|fcmla)", assembly, re.MULTILINE):
         yield from NO_VECTORS
-    for function in functions:
-        is_vectorised = "LOOP VECTORIZED" in function
-        if function.startswith("rlx_listed") and is_vectorised and not _keeps_order(function):
-            yield _NO_PROMISE
-        # A conditional access to interleaved rows gets the mask of other rows.
-        if major < 14 and is_vectorised and re.search(r"note:\s+\t.*\.MASK_(LOAD|STORE) ", function):
+    # Without its dependences, a loop would share one local array between all the indices of a vector.
+    if any(text.startswith("rlx_listed") and "vect_" in text and "{CLOBBER" in text for text in functions):
+        yield _NO_PROMISE
+    if major >= 14:
+        return
+    # A vector of f64 that is rounded to f32 and widened again keeps its value.
+    if all(re.search(rf"= \(vector\(\d+\) {kind}\) ", dumps) for kind in ("float", "double")):
+        yield "-fno-tree-slp-vectorize"
+    # A conditional access to interleaved rows gets the mask of other rows. Only the costly dump lists such groups.
+    if re.search(r"\.MASK_(LOAD|STORE) \(", dumps):
+        yield "-fdump-tree-vect-details=stdout"
+        if re.search(r"note:\s+\t.*\.MASK_(LOAD|STORE) ", dumps):
             yield "-fno-tree-loop-if-convert"
-        # A vector of f64 that is rounded to f32 and widened again keeps its value.
-        if major < 14 and all(re.search(rf"= \(vector\(\d+\) {kind}\) ", function) for kind in ("float", "double")):
-            yield "-fno-tree-slp-vectorize"
-
-
-def _keeps_order(function: str) -> bool:
-    """Whether a loop that ignores dependences still runs each statement in its turn, on memory of each index's own."""
-    return "{CLOBBER" not in function and "Detected interleaving" not in function

@@ -80,7 +80,8 @@ class _Writer:
         self.size = rng.choice([1, 1, 1, 2, 2, 3])  # short bodies are vectorised most often
         self.palette = rng.choice([
             ["f32"], ["f32"], ["f32"], ["f64"], ["f64"], ["i32"], ["f32", "f64"], ["f32", "i32"],
-            ["f32", "f32", "bool"], rng.sample(INTEGERS, 2), [rng.choice(INTEGERS)], ["f32", *rng.sample(list(TYPES), 2)],
+            ["f32", "f32", "bool"], rng.sample(INTEGERS, 2), [rng.choice(INTEGERS)],
+            ["f32", *rng.sample(list(TYPES), 2)],
         ])  # fmt: skip
         self.wide = rng.choice([2, 3, 5, 16, 19, 70])
         width = rng.choice([2, 2, 2, 3, 4, 4, 5, 8])

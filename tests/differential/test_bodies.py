@@ -78,7 +78,10 @@ def test_random_bodies_match_an_unoptimised_build(compiler, first):
 
 
 def test_random_bodies_give_the_same_bits_on_cuda(cuda):
-    cases = [known("bools of any byte"), *map(generate, range(100, 112))]
+    def cannot_overflow(case):  # which on CUDA is undefined for signed integers
+        return {kind for array in case.arrays for kind in array.types} <= {"f32", "f64", "bool", "u32", "u64"}
+
+    cases = [known("bools of any byte"), *filter(cannot_overflow, map(generate, range(100, 120)))]
     for case, reference in zip(cases, build_references(cases), strict=True):
         assert Trial(case, reference, 203).difference(program(case).compile(cuda)) is None, case.seed
 

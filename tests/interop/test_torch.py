@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from buffer.foreign import WHOLE, sample
+from buffer.test_remedies import ADD as ADD_TO
+from buffer.test_remedies import follow
 
 import rlxbuf as rb
 
@@ -200,3 +202,18 @@ def test_documented_traps_of_torch_are_still_there():
     observation.fill(5)
     loss.backward()
     assert weight.grad.item() == 5
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.arange(1, 5),
+        lambda: torch.arange(1, 5, dtype=torch.int32).repeat_interleave(2)[::2],
+        lambda: torch.arange(1.0, 5.0).repeat_interleave(2)[::2],
+    ],
+)
+def test_the_fix_for_a_tensor_works_as_it_stands(make):
+    run, x, y = ADD_TO.compile().run, make(), make()
+    follow("run(x, y)", "x", run=run, x=x, y=(total := rb.zeros(4, rb.i32)))
+    follow("run(x, y)", "y", run=run, x=total, y=y, torch=torch)
+    assert y.tolist() == [2, 4, 6, 8]
