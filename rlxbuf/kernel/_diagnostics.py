@@ -32,7 +32,7 @@ _CLUTTER = re.compile(
 _NOISE = re.compile(
     r"\[-W(unused-(parameter|variable|const-variable|function|label|local-typedefs?)|unneeded-internal-declaration"
     r"|sign-compare|missing-(braces|field-initializers)|implicit-fallthrough|unknown-pragmas|comments?|char-subscripts"
-    r"|int-in-bool-context|bitwise-(instead-of-logical|op-parentheses)|(logical|shift)-op-parentheses|pointer-sign"
+    r"|int-in-bool-context|bitwise-(instead-of-logical|\w+-parentheses)|(logical|shift)-op-parentheses|pointer-sign"
     r"|ignored-qualifiers|old-style-declaration|duplicate-decl-specifier|dangling-else|undefined-inline|pass-failed)=?\]"
     r"|suggest parentheses around ('&&' within|'[-+]' in|arithmetic)|pointless comparison of unsigned"
 )
