@@ -61,7 +61,10 @@ def _formals(program: Program, types: Types) -> list[str]:
 
 def _header(program: Program, text: Text) -> str:
     inlining = "" if text.can_inline() else "#undef RLX_FN\n#define RLX_FN RLX_CALLED_FN\n"
-    return f'{inlining}#line 1 "header"\n{program.header}\n\n#line 1 "generated"\n'
+    # A declaration that the header leaves open runs into this one, which the compiler takes for the header's last line.
+    last_line = len(program.header.rstrip().splitlines()) or 1
+    end = f'#line {last_line} "header"\ntypedef void rlx_end_of_header;\n'
+    return f'{inlining}#line 1 "header"\n{program.header}\n\n{end}#line 1 "generated"\n'
 
 
 def _users_code(program: Program, types: Types, text: Text) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rlxbuf.errors import ProgramError, ProgramWarning
+from rlxbuf.kernel._params import Scalar
 from rlxbuf.kernel._text import Text, unbalanced
 
 if TYPE_CHECKING:
@@ -24,9 +25,12 @@ _MESSAGE = re.compile(
     r"(?P<kind>warning|(?:fatal )?error|note)(?: #\d+-D)?: (?P<text>.*)$",
     re.MULTILINE,
 )
-# Around gcc's and clang's errors: warnings with their notes, and the names of our functions.
+# Around gcc's and clang's errors: warnings with their notes, the names of our functions, and what an error does to the
+# variables of the prelude's macros.
 _CLUTTER = re.compile(
-    r"^(\S+:\d+: warning: .*\n(\S+: note: .*\n)*|\S+: (In function 'rlx_.*|At top level:)\n)", re.MULTILINE
+    r"^(\S+:\d+: (warning: |error: 'rlx_\d' undeclared).*\n(\S+: note: .*\n)*"
+    r"|\S+: (In function 'rlx_.*|At top level:)\n)",
+    re.MULTILINE,
 )
 # Matters of style, which correct kernels are full of.
 _NOISE = re.compile(
@@ -34,7 +38,8 @@ _NOISE = re.compile(
     r"|sign-compare|missing-(braces|field-initializers)|implicit-fallthrough|unknown-pragmas|comments?|char-subscripts"
     r"|int-in-bool-context|bitwise-(instead-of-logical|\w+-parentheses)|(logical|shift)-op-parentheses|pointer-sign"
     r"|ignored-qualifiers|old-style-declaration|duplicate-decl-specifier|dangling-else|undefined-inline|pass-failed)=?\]"
-    r"|suggest parentheses around ('&&' within|'[-+]' in|arithmetic)|pointless comparison of unsigned"
+    r"|conflicting types for built-in function|suggest parentheses around ('&&' within|'[-+]' in|arithmetic)"
+    r"|pointless comparison of unsigned"
 )
 
 
@@ -94,9 +99,9 @@ def _compilers_warnings(program: Program, text: Text, log: str) -> list[str]:
 
 def _uncovered(program: Program, text: Text) -> Iterator[str]:
     """The dimensions that the body takes `i` to run over, although `over` was inferred as something else."""
-    seen = set()
+    seen, hidden = set(), text.declared()
     for param in program.params:
-        dim = param.shape[0] if param.shape else None
+        dim = param.shape[0] if param.shape and param.name not in hidden else None
         if not isinstance(dim, str) or program.over in param.shape[: 1 if program.over == 1 else None]:
             continue
         uses = text.subscripts(param.name)
@@ -110,9 +115,21 @@ def _uncovered(program: Program, text: Text) -> Iterator[str]:
             )
 
 
+def _forgotten_subscripts(program: Program, text: Text) -> list[str]:
+    buffers = {param.name for param in program.params if not isinstance(param, Scalar)} - text.declared()
+    found = dict.fromkeys(text.tested_as_truths(buffers))
+    quotes = _quoter(program) if found else {}
+    return [
+        f"body:{line}: {name!r} is a buffer, so this tests its address. Fix: test a value, such as {name}[i]."
+        + quotes.get(("body", line), "")
+        for line, name in found
+    ]
+
+
 def warn(program: Program, text: Text, log: str, *, is_body: bool) -> None:
     """Issues the useful warnings of ``log``, and ours."""
     messages = list(_uncovered(program, text)) if is_body and program._over_was_inferred else []
+    messages += _forgotten_subscripts(program, text) if is_body else []
     messages += _compilers_warnings(program, text, log)
     package, level, frame = os.path.dirname(os.path.dirname(__file__)) + os.sep, 1, sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(package):

@@ -18,6 +18,11 @@ _TOKEN = re.compile(
 # Over tokens joined by spaces.
 _COUNTED_LOOP = re.compile(r"\bfor \( (?:\w+ ){0,3}(\w+) = \w+ ; \1 (<=?) (\w+) ; (?:\1 \+\+|\+\+ \1|\1 \+= \d+) \)")
 _CONSTANT = re.compile(r"(?:# define|\bconst \w+|\benum \{) (\w+) (?:= )?(\d+)\b(?! [-+*<|])")
+# A name that starts or goes on with a condition, and is all of its operand.
+_TRUTH = re.compile(
+    r"(?:\b(?:if|while)\s*\(|&&|\|\||!)\s*(\w+)(?=\s*(?:[);?]|&&|\|\|))"
+    r"|(?<![=!<>])[=(,]\s*(\w+)(?=\s*(?:\?|&&|\|\|))"
+)
 _NOT_CALLS = frozenset(
     ["if", "else", "for", "switch", "return", "sizeof", "typeof", "defined", "__attribute__", "_Static_assert"]
 )
@@ -71,7 +76,7 @@ class Text:
     """A body and its header."""
 
     def __init__(self, body: str, header: str) -> None:
-        self._body, self._header = _tokens(body), _tokens(header)
+        self._body, self._header, self._body_text = _tokens(body), _tokens(header), body
         self._functions = _inline_functions(self._header)
 
     def _inlined_tokens(self) -> int:
@@ -113,6 +118,19 @@ class Text:
 
     def mentions(self, name: str) -> bool:
         return name in self._body or name in self._header
+
+    def declared(self) -> set[str]:
+        """The names that the body declares with a value, which may hide parameters."""
+        return set(re.findall(r"(?<!\S)(?!else )\w+ (?:\* )*(\w+) = (?!=)", " ".join(self._body)))
+
+    def tested_as_truths(self, buffers: set[str]) -> Iterator[tuple[int, str]]:
+        """The line and name of each of these buffers that is a whole condition, as in `if (done)`."""
+        code = _TOKEN.sub(lambda m: m[0] if m[2] and m[0][0] not in "\"'" else "\n" * m[0].count("\n"), self._body_text)
+        line, at = 1, 0
+        for found in _TRUTH.finditer(code):
+            if (name := found[1] or found[2]) in buffers:
+                line, at = line + code.count("\n", at, found.end()), found.end()
+                yield line, name
 
     def subscripts(self, name: str) -> list[list[str]]:
         """The tokens of each subscript of ``name`` in the body, without those of subscripts nested in it."""

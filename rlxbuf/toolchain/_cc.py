@@ -239,7 +239,9 @@ class _Build:
         log, result = "\f".join(result.log for result in results), results[0]
         while True:
             code = self._product(result, "0").decode(errors="replace")
-            guards = set() if gcc is None else set(_gcc.guards(gcc, result.output, code)) - set(flags)
+            guards = (
+                set() if gcc is None else set(_gcc.guards(gcc, result.output, code, results[1].output)) - set(flags)
+            )
             if not guards:
                 return log
             flags += sorted(guards)

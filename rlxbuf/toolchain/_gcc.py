@@ -28,18 +28,22 @@ LONG_TEXT_FLAGS = (
     *("-fno-gcse-after-reload", "-fno-predictive-commoning", "-fno-schedule-insns2"),
 )
 BUILD_FLAGS = (
+    "-fdump-tree-gimple=stdout",  # each function as it was parsed
     "-fdump-tree-forwprop=stdout",  # each function several times, the last after it has been vectorised
     "-fdump-tree-slp=stdout",
     "-Wno-stringop-overflow",  # after -O3 it is often about code that no input reaches
 )
 # These passes give a variable that is either unset or one constant that constant, before gcc looks for unset ones.
 # Without them gcc also suspects correct code, so the reader of the log must pick.
-CHECK_FLAGS = ("-Og", "-fno-tree-ccp", "-fno-tree-fre", "-fno-tree-copy-prop", "-fno-tree-dominator-opts")
+CHECK_FLAGS = (
+    *("-Og", "-fno-tree-ccp", "-fno-tree-fre", "-fno-tree-copy-prop", "-fno-tree-dominator-opts"),
+    *("-frounding-math", "-fdump-tree-gimple=stdout"),  # the check's other job: to parse without rewriting floats
+)
 
-GUARDS_VERSION = "2"  # part of the cache's key: raise it with any change to `guards`
+GUARDS_VERSION = "4"  # part of the cache's key: raise it with any change to `guards`
 NO_VECTORS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize")
 _NO_PROMISE = "-DRLX_DISTINCT_INDICES="  # see where.h
-_ALL_GUARDS = (*NO_VECTORS, "-ftrapping-math")
+_ALL_GUARDS = (*NO_VECTORS, "-ftrapping-math", "-frounding-math")
 
 
 def version(banner: str) -> int | None:
@@ -50,11 +54,19 @@ def version(banner: str) -> int | None:
     return int(found[1]) if found else 0
 
 
-def guards(major: int, dumps: str, assembly: str) -> Iterator[str]:
-    """The flags with which to compile again, judged by the output of a build under `BUILD_FLAGS`."""
-    functions = re.split(r"^;; Function ", dumps, flags=re.MULTILINE)[1:]
+def guards(major: int, dumps: str, assembly: str, check_dump: str) -> Iterator[str]:
+    """The flags with which to compile again, judged by a build under `BUILD_FLAGS` and one under `CHECK_FLAGS`."""
+    parsed, *functions = re.split(r"^;; Function ", dumps, flags=re.MULTILINE)
     if not functions:  # a wrapper has swallowed the dumps
         yield from _ALL_GUARDS
+    # The parser turns `0.0f - k` into `-(f32)k`, which is -0.0 for 0, and likewise for `fabs(x)`. In a choice
+    # between constants, that leaves no subtraction to miss, but a constant with the wrong sign.
+    subtractions, negatives = (
+        len(re.findall(pattern, parsed)) - len(re.findall(pattern, check_dump))
+        for pattern in (r"= 0\.0 - ", r"-(0\.0|Inf)\b")
+    )
+    if subtractions < 0 or negatives > 0:
+        yield "-frounding-math"
     # (f32)(i32)x becomes truncf(x), which gives -0.0 for -0.5.
     if re.search(r"= \.TRUNC \((?!vect)", dumps):
         yield "-ftrapping-math"

@@ -72,7 +72,27 @@ def test_an_output_of_a_kernel(device, kind):
     y = UNFIT[kind]()
     _, names = follow("run(x, y)", "y", run=ADD.compile(device).run, x=rb.full(4, 10, rb.i32, device), y=y)
     assert values(names["y"]) == [11, 12, 13, 14]
-    assert (names["y"] is y) == (kind.startswith(("NumPy", "buffer")) and "read-only" not in kind)
+    assert (names["y"] is y) == (kind.startswith(("NumPy", "buffer", "array")) and "read-only" not in kind)
+
+
+@pytest.mark.parametrize("make", [bytes, bytearray, memoryview, lambda data: memoryview(bytearray(data))])
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_raw_bytes_are_read_as_the_values_that_they_hold(device, make, name):
+    names = {key: rb.array(VALUES, rb.i32, device) for key in "xy"} | {name: make(np.array(VALUES, "i4").tobytes())}
+    _, names = follow("run(x, y)", name, run=ADD.compile(device).run, **names)
+    assert values(rb.wrap(names["y"]).view(rb.i32)) == [2, 4, 6, 8]
+
+
+def test_an_iterator_as_an_input():
+    y = rb.zeros(4, rb.i32)
+    follow("run(x, y)", "x", run=ADD.compile().run, x=iter(VALUES), y=y)
+    assert values(y) == VALUES
+
+
+@pytest.mark.parametrize("y", [np.zeros(4, "u1"), np.zeros(8, "u1")[::2], np.zeros(4, ">i2"), array.array("B", VALUES)])
+def test_results_that_an_output_cannot_hold_raise(y):
+    with pytest.raises(rb.CastError):
+        follow("run(x, y)", "y", run=ADD.compile().run, x=rb.full(4, 70_000, rb.i32), y=y)
 
 
 @pytest.mark.parametrize("make", [lambda: read_only(np.array(VALUES, "i4")), lambda: rb.wrap(bytes(16)).view(rb.i32)])

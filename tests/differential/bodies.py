@@ -192,6 +192,9 @@ class _Writer:
         kind = "i32" if kind == "bool" else kind
         forms = [(f"({a} {operator} {b})", kind) for operator in "++-*"]
         forms.append(rng.choice([(f"{rng.choice(['min', 'max'])}({a}, {b})", kind), (f"(-{a} + abs({b}))", kind)]))
+        if kind in FLOATS and rng.random() < 0.3:  # a zero's sign depends on how these are written
+            other = rng.choice([a, f"fabs({a})", f"({kind})({self.condition(scope, 0)})"])
+            forms.append((rng.choice(["(0.0 - {})", "(-{} + 0.0)", "({} - 0.0)", "({} * 0.0)"]).format(other), "f64"))
         if self.has("choices"):
             forms += [(f"({self.condition(scope, depth - 1)} ? {a} : {b})", kind)] * 4
             forms += [(f"({self.condition(scope, 0)} ? 0 : {a})", a_kind if a_kind in FLOATS else "i32")] * 2

@@ -77,7 +77,8 @@ def reference_source(case):
 def build_references(cases):
     source = REFERENCE_START + HEADER + "".join(map(reference_source, cases))
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O0", "-fwrapv", "-ffp-contract=off", "-w", "-shared", "-fPIC", f"-I{PRELUDE}"]
+        # Without -frounding-math, gcc rewrites 0.0f - k wrongly even at -O0.
+        flags = ["-O0", "-fwrapv", "-ffp-contract=off", "-frounding-math", "-w", "-shared", "-fPIC", f"-I{PRELUDE}"]
         command = ["cc", *flags, "-xc", "-", "-lm", "-o", f"{folder}/reference.so"]
         subprocess.run(command, input=source, text=True, check=True)
         library = ctypes.CDLL(command[-1])

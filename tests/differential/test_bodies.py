@@ -39,6 +39,12 @@ KNOWN = {
         [rows("y", "Out")],
         "f32 t[2] = {-0.5f, -0.25f}; for (int k = 0; k < 2; k++) y[2*i+k] = (i32)t[k];",
     ),
+    "zero less an integer": ([rows("a", "In", 1, "i32"), rows("y", "Out", 1)], "y[i] = 0.0f - (a[i] & 1);"),
+    "zero less a magnitude or a choice": (
+        [rows("a", "In", 1), rows("y", "Out", 3)],
+        "const f32 low = 0; y[3*i] = low - fabs(a[i] * 0);"
+        "y[3*i + 1] = 0 - (a[i] > 0 ? 1.0f : 0.0f); y[3*i + 2] = -(f32)(a[i] > 0) + 0.0f;",
+    ),
     "a copy and then an update": (
         [rows("y", "Out", 4, layout="columns"), rows("a", "In", 4, layout="columns")],
         "for (int k = 0; k < 4; k++) y[k*n + i] = a[n + i];"
@@ -86,7 +92,7 @@ def test_random_bodies_give_the_same_bits_on_cuda(cuda):
         assert Trial(case, reference, 203).difference(program(case).compile(cuda)) is None, case.seed
 
 
-@pytest.mark.parametrize("name", list(KNOWN)[1:5])
+@pytest.mark.parametrize("name", list(KNOWN)[1:7])
 def test_without_its_guards_gcc_12_fails_the_comparison(name, monkeypatch, tmp_path):
     if rb.simd_level() not in ("avx2", "avx512") or not _cc.describe().endswith(" 12.2.0)"):
         pytest.skip("needs gcc 12.2 and AVX2")
@@ -94,6 +100,22 @@ def test_without_its_guards_gcc_12_fails_the_comparison(name, monkeypatch, tmp_p
     monkeypatch.setattr(_gcc, "guards", lambda *_: [])
     monkeypatch.setattr(_gcc, "GUARDS_VERSION", "none")
     assert known_differences(name, ["cc"]) != []
+
+
+@pytest.mark.parametrize("value", ["0.0f - k[i]", "-(f32)k[i] + 0.0f", "0.0 - fabs((f32)k[i])", "0 - (f32)(k[i] > 0)"])
+def test_zero_less_zero_is_positive(device, value):
+    y, params = rb.full(1, 9, rb.f32, device), [rb.In("k", rb.i32, "n"), rb.Out("y", rb.f32, "n")]
+    rb.Program("zero", params, body=f"y[i] = {value};").compile(device).run(rb.zeros(1, rb.i32, device), y)
+    assert y.view(rb.u32).to_host().item() == 0
+
+
+def test_the_guard_for_zeros_leaves_other_bodies_alone(monkeypatch, tmp_path):
+    found, guards = [], _gcc.guards
+    monkeypatch.setenv("RLXBUF_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(_gcc, "guards", lambda *dumps: found.extend(guards(*dumps)) or found)
+    body = "f32 x = y[i]; y[i] = (0 - x) / 3 + max(-0.0f * x, -INFINITY) - rlx_sin(x) * rlx_tanh(rlx_log(rlx_exp(x)));"
+    rb.Program("p", [rb.InOut("y", rb.f32, "n")], body=body).compile()
+    assert found == []
 
 
 def test_a_compiler_that_hides_its_dumps_gets_every_guard(tmp_path):

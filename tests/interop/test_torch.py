@@ -217,3 +217,8 @@ def test_the_fix_for_a_tensor_works_as_it_stands(make):
     follow("run(x, y)", "x", run=run, x=x, y=(total := rb.zeros(4, rb.i32)))
     follow("run(x, y)", "y", run=run, x=total, y=y, torch=torch)
     assert y.tolist() == [2, 4, 6, 8]
+
+
+def test_the_fix_for_a_sparse_tensor_works_as_it_stands():
+    follow("run(x, y)", "x", run=ADD_TO.compile().run, x=torch.arange(4).to_sparse(), y=(y := rb.zeros(4, rb.i32)))
+    assert y.tolist() == [0, 1, 2, 3]

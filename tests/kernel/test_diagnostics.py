@@ -42,6 +42,9 @@ def warned(device, params=PARAMS, **code):
         ("y[i] = a == 1;", "pointer and integer", False),
         ("int m = k; if (m = 2) y[i] = m;", 'assignment|"="', True),
         ("y[i] = 0 < k < 3;", "compar", False),
+        ("if (a) y[i] = 1;", "'a' is a buffer", True),
+        ("if (k > 1 && !a /* a[i] */) return;", "'a' is a buffer", True),
+        ("y[i] = g ? 1 : 0;", "'g' is a buffer", True),
         ("y[i] = k / 0;", "by zero", True),
         ("y[i] = 1u << 32;", "shift count", True),
         ("u8 level = 300; y[i] = level;", "changes value|truncat", True),
@@ -60,6 +63,25 @@ def test_a_mistake_is_a_warning_with_its_line_on_a_cache_hit_too(target, line, c
 def test_a_mistake_in_the_header_is_reported_there(target):
     (message,) = warned(target, header="\nRLX_FN f32 f(f32 *p) { return p[1, 0]; }", body="y[i] = f(y + i);")
     assert message.startswith("program 'p': header:2: ")
+
+
+def test_an_unfinished_declaration_in_the_header_is_an_error_there(target):
+    with pytest.raises(rb.ProgramError, match=r"header(:2|\(2\)):") as caught:
+        warned(target, header="\nstruct S { int a; }\n", body="y[i] = 0;")
+    assert "generated" not in str(caught.value)
+
+
+def test_an_error_in_an_argument_of_the_prelude_is_reported_once(target):
+    with pytest.raises(rb.ProgramError, match="zz") as caught:
+        warned(target, body="y[i] = abs(zz);")
+    assert "rlx_1" not in str(caught.value)
+
+
+def test_names_that_hide_others_give_no_warning(target):
+    header = "RLX_FN i64 index(i64 r, i64 c) { return r + c; }"
+    body = "{ const f32 *tab = a; bool g = k; y[i] = tab[i] + (g ? index(i, 1) : !a[i]); } /* if (a) */"
+    params = [*PARAMS[:2], PARAMS[3], rb.In("tab", rb.f32, "m"), rb.In("g", rb.f32, "n")]
+    assert warned(target, params, over=None, header=header, body=body) == []
 
 
 def test_correct_bodies_give_no_warning(target):
