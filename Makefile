@@ -67,8 +67,10 @@ build:
 	$(PYTHON) setup.py build_ext --inplace
 
 # For a machine with a GPU and no network: $(PYTHON) must have the packages that docs/cuda.md lists.
+# STAGES chooses some, and ARCHIVE names a folder for the logs.
 gpu-check: build
-	PYTHONPATH="$(CURDIR)" $(PYTHON) tests/gpu/check.py
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) tests/gpu/check.py \
+		$(if $(STAGES),--only $(STAGES)) $${ARCHIVE:+"--archive=$$ARCHIVE"}
 
 clean:
 	rm -rf build dist rlxbuf.egg-info rlxbuf/toolchain/_portable

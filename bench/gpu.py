@@ -26,6 +26,9 @@ import numpy as np
 import rlxbuf as rb
 
 ROUNDS = 15
+ADD = rb.Program(
+    "add", [rb.Out("c", rb.f32, "n"), rb.In("a", rb.f32, "n"), rb.In("b", rb.f32, "n")], body="c[i] = a[i] + b[i];"
+)
 ADD_SOURCE = """extern "C" __global__ void add(float *c, const float *a, const float *b, long long n) {
     long long i = blockIdx.x * 256ll + threadIdx.x;
     if (i < n) c[i] = a[i] + b[i];
@@ -105,8 +108,7 @@ def bare_launches(buffers) -> Batch:
 def kernel_call(rng, torch, cupy):
     a, b = rng.random((2, 16), np.float32)
     buffers = [rb.array(data, device="cuda") for data in (a, a, b)]
-    params = [rb.Out("c", rb.f32, "n"), rb.In("a", rb.f32, "n"), rb.In("b", rb.f32, "n")]
-    kernel = rb.Program("add", params, body="c[i] = a[i] + b[i];").compile("cuda")
+    kernel = ADD.compile("cuda")
     # Few enough launches that the driver's queue never fills, which would time the device instead.
     row = Row(repeated(kernel.run, *buffers), partial(buffers[0].fill, 0), lambda: holds(buffers[0], a + b), 500, True)
     row.peers.append(Peer("cuLaunchKernel from C", bare_launches(buffers), 1 / 1.15))
@@ -208,12 +210,24 @@ def cast(numpy_type, rng, torch, cupy):
 
 
 def dense_reset(shape, rng, torch, cupy):
-    data = rng.random(shape if torch else (4, 16), np.float32)
-    fresh, state = rb.array(data, device="cuda"), rb.empty(data.shape, rb.f32, "cuda")
-    ours = repeated(rb.reset_lanes, state, fresh, rb.full(len(data), True, rb.bool, "cuda"))
-    return Row(
-        ours, partial(state.fill, 0), lambda: holds(state, data), 20, peers=[device_copy(fresh, 2 * data.nbytes)]
-    )
+    lanes, width = shape if torch else (2048 if shape[1] <= 16 else 4, min(shape[1], 64))
+    data = np.frombuffer(rng.bytes(lanes * width), np.uint8).reshape(lanes, width)
+    fresh, state = rb.array(data, device="cuda"), rb.empty(data.shape, rb.u8, "cuda")
+    ours = repeated(rb.reset_lanes, state, fresh, rb.full(lanes, True, rb.bool, "cuda"))
+    copy = device_copy(fresh, 2 * data.nbytes + lanes)  # the mask is read too
+    return Row(ours, partial(state.fill, 0), lambda: holds(state, data), 20, peers=[copy])
+
+
+def light_kernel(rng, torch, cupy):
+    a, b = rng.random((2, 1 << 26 if torch else 300), np.float32)
+    buffers = [rb.array(data, device="cuda") for data in (a, a, b)]
+    ours = repeated(ADD.compile("cuda").run, *buffers)
+    row = Row(ours, partial(buffers[0].fill, 0), lambda: holds(buffers[0], a + b), 20)
+    row.peers.append(device_copy(buffers[1], 3 * a.nbytes))
+    if torch:
+        out, *inputs = map(torch.from_dlpack, buffers)
+        row.peers.append(Peer("torch", repeated(torch.add, *inputs, out=out)))
+    return row
 
 
 def pinned_transfer(uploads, rng, torch, cupy):
@@ -236,8 +250,12 @@ ROWS = {
     "f32 to f16, 64 Mi": partial(cast, np.float16),
     "f32 to bf16, 64 Mi": partial(cast, ml_dtypes.bfloat16),
     "f32 to f8e4m3, 64 Mi": partial(cast, ml_dtypes.float8_e4m3fn),
-    "dense reset, 65536 lanes of 4 KiB": partial(dense_reset, (65536, 1024)),
-    "dense reset, 4 lanes of 256 MiB": partial(dense_reset, (4, 1 << 26)),
+    "c[i] = a[i] + b[i], 64 Mi": light_kernel,
+    "dense reset, 256 Mi lanes of 1 byte": partial(dense_reset, (1 << 28, 1)),
+    "dense reset, 64 Mi lanes of 4 bytes": partial(dense_reset, (1 << 26, 4)),
+    "dense reset, 16 Mi lanes of 16 bytes": partial(dense_reset, (1 << 24, 16)),
+    "dense reset, 65536 lanes of 4 KiB": partial(dense_reset, (65536, 4096)),
+    "dense reset, 4 lanes of 256 MiB": partial(dense_reset, (4, 1 << 28)),
     "pinned upload, 64 MiB": partial(pinned_transfer, True),
     "pinned download, 64 MiB": partial(pinned_transfer, False),
 }

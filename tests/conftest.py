@@ -63,7 +63,8 @@ def run_python(tmp_path):
     """Runs source in a fresh interpreter, with extra environment variables, and returns what it printed."""
 
     def run(source, **environment):
-        path = os.pathsep.join([str(Path(rb.__path__[0]).parent), str(ROOT / "tests")])
+        folders = [str(Path(rb.__path__[0]).parent), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+        path = os.pathsep.join(filter(None, folders))
         done = subprocess.run(
             [sys.executable, "-c", textwrap.dedent(source)],
             env={**os.environ, "PYTHONPATH": path, **environment},

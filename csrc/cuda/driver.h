@@ -64,13 +64,6 @@ typedef struct {
     size_t WidthInBytes, Height, Depth;
 } rlx_cu_memcpy_node;
 
-typedef struct {
-    void *dst;
-    size_t pitch;
-    unsigned value, elementSize;
-    size_t width, height;
-} rlx_cu_memset_node;
-
 /* Handles and device addresses are all `void *`, enumerations `int`. */
 #define RLX_CU_FUNCTIONS(X)                                                                                          \
     X(cuGetErrorName, (int, const char **))                                                                          \
@@ -81,6 +74,7 @@ typedef struct {
     X(cuDeviceGetName, (char *, int, int))                                                                           \
     X(cuDeviceGetAttribute, (int *, int, int))                                                                       \
     X(cuDevicePrimaryCtxRetain, (void **, int))                                                                      \
+    X(cuDevicePrimaryCtxGetState, (int, unsigned *, int *))                                                          \
     X(cuCtxGetCurrent, (void **))                                                                                    \
     X(cuCtxPushCurrent, (void *))                                                                                    \
     X(cuCtxPopCurrent, (void **))                                                                                    \
@@ -121,7 +115,6 @@ typedef struct {
     X(cuGraphCreate, (void **, unsigned))                                                                            \
     X(cuGraphAddKernelNode, (void **, void *, void *const *, size_t, const rlx_cu_kernel_node *))                    \
     X(cuGraphAddMemcpyNode, (void **, void *, void *const *, size_t, const rlx_cu_memcpy_node *, void *))            \
-    X(cuGraphAddMemsetNode, (void **, void *, void *const *, size_t, const rlx_cu_memset_node *, void *))            \
     X(cuGraphInstantiateWithFlags, (void **, void *, unsigned long long))                                            \
     X(cuGraphLaunch, (void *, void *))                                                                               \
     X(cuGraphExecDestroy, (void *))                                                                                  \

@@ -31,6 +31,22 @@ static int slots_for(const rlx_lane_state *state) {
     return bytes <= RLX_PATTERN_BYTES ? 1 : 1 + (int)rlx_divide_up(bytes - RLX_PATTERN_BYTES, sizeof(rlx_lane_slot));
 }
 
+/* Whether the value is the same at each access of `width` bytes. */
+static int repeats_every(const rlx_pattern *value, int width) {
+    if (value->record) return 0;
+    return memcmp(value->repeated, value->repeated + width, (size_t)(RLX_PATTERN_BYTES - width)) == 0;
+}
+
+static int route_for(const rlx_lane_launch *params, const rlx_lane_slot *slot, const rlx_lane_state *state) {
+    int64_t outer_bytes = params->lanes * state->run;
+    if (state->outer * outer_bytes / slot->width > INT32_MAX) return RLX_ROUTE_ANY;
+    if (!slot->source && !repeats_every(&state->value, slot->width)) return RLX_ROUTE_ANY;
+    uintptr_t starts = (uintptr_t)slot->data | (uintptr_t)slot->save | (uintptr_t)slot->source |
+                       (uintptr_t)params->group | (uintptr_t)(state->outer > 1 ? outer_bytes : 0);
+    int is_narrow = state->run == slot->width && state->run < 16 && !slot->is_row && starts % 16 == 0;
+    return is_narrow ? RLX_ROUTE_NARROW : RLX_ROUTE_SMALL;
+}
+
 static void add_state(rlx_lane_launch *params, const rlx_lane_state *state) {
     rlx_lane_slot *slot = &params->slots[params->slot_count];
     *slot = (rlx_lane_slot){.data = state->data, .save = state->save, .outer = state->outer, .run = state->run};
@@ -48,6 +64,8 @@ static void add_state(rlx_lane_launch *params, const rlx_lane_state *state) {
     uintptr_t bits = (uintptr_t)slot->data | (uintptr_t)slot->save | (uintptr_t)slot->source | (uintptr_t)slot->run |
                      slot->period | 16;
     slot->width = (uint8_t)(bits & -bits);
+    slot->route = (uint8_t)route_for(params, slot, state);
+    params->is_all_narrow &= slot->route == RLX_ROUTE_NARROW;
 }
 
 /* A mask that is also a state can be read in place only if the block that reads a lane is the one that writes it. */
@@ -69,8 +87,10 @@ static int lower_lanes(const rlx_op *op, const rlx_lanes *reset, rlx_cuda_sink *
         params.mask = op->scratch;
     }
     int64_t group = rlx_smaller(BLOCK_BYTES / reset->lane_bytes, rlx_divide_up(reset->lanes, MIN_GROUPS));
-    params.group = (int32_t)(group < 1 ? 1 : rlx_smaller(group, RLX_LANE_THREADS));
+    if (group > 16) group = rlx_smaller(16 * rlx_divide_up(group, 16), RLX_LANE_GROUP); /* whole words of the mask */
+    params.group = (int32_t)(group < 1 ? 1 : group);
     for (int k = 0; k < reset->count; params.slot_count = 0) {
+        params.is_all_narrow = 1;
         while (k < reset->count && params.slot_count + slots_for(&reset->states[k]) <= RLX_LANE_SLOTS)
             add_state(&params, &reset->states[k++]);
         int result = launch(sink, op->function, rlx_divide_up(reset->lanes, params.group),
@@ -80,27 +100,33 @@ static int lower_lanes(const rlx_op *op, const rlx_lanes *reset, rlx_cuda_sink *
     return 0;
 }
 
-/* A fill is one lane in up to three parts, so that the middle one takes 16-byte stores wherever the buffer starts. */
-static int fill_by_kernel(const rlx_op *op, rlx_cuda_sink *sink) {
+/* A fill is one lane in parts, so that the middle one takes 16-byte stores wherever the buffer starts. */
+static int fill_by_kernel(const rlx_op *op, const rlx_pattern *value, rlx_cuda_sink *sink) {
     const rlx_fill_op *fill = &op->fill;
-    int64_t head = fill->value.record ? fill->bytes : rlx_smaller((int64_t)(-(uintptr_t)fill->dst % 16), fill->bytes);
-    int64_t ends[] = {head, fill->bytes - (fill->bytes - head) % 16, fill->bytes}, at = 0;
-    rlx_lane_state parts[3];
-    rlx_lanes reset = {.lanes = 1, .lane_bytes = fill->bytes, .states = parts};
-    for (int k = 0; k < 3; at = ends[k++]) {
+    int64_t head = value->record ? fill->bytes : rlx_smaller((int64_t)(-(uintptr_t)fill->dst % 16), fill->bytes);
+    int64_t ends[] = {head, fill->bytes - (fill->bytes - head) % 16, fill->bytes, fill->bytes + fill->half_byte};
+    int64_t at = 0;
+    rlx_lane_state parts[4];
+    rlx_lanes reset = {.lanes = 1, .lane_bytes = ends[3], .states = parts};
+    for (int k = 0; k < 4; at = ends[k++]) {
         if (ends[k] == at) continue;
         rlx_lane_state *part = &parts[reset.count++];
-        *part = (rlx_lane_state){.data = fill->dst + at, .outer = 1, .run = ends[k] - at, .value = fill->value};
+        *part = (rlx_lane_state){.data = fill->dst + at, .outer = 1, .run = ends[k] - at, .value = *value};
         for (int b = 0; b < RLX_PATTERN_BYTES; b++)
-            part->value.repeated[b] = fill->value.repeated[(at + b) % RLX_PATTERN_BYTES];
+            part->value.repeated[b] = value->repeated[(at + b) % RLX_PATTERN_BYTES] & (k == 3 ? 0x0F : 0xFF);
     }
     return lower_lanes(op, &reset, sink);
 }
 
 static int lower_fill(const rlx_op *op, rlx_cuda_sink *sink) {
     const rlx_fill_op *fill = &op->fill;
-    if (rlx_cuda_uses_lane_kernel(op)) return fill_by_kernel(op, sink);
+    if (!rlx_pattern_is_uniform(&fill->value)) return fill_by_kernel(op, &fill->value, sink);
     unsigned char byte = fill->value.record ? fill->value.record[0] : fill->value.repeated[0];
+    if (!sink->set) {
+        rlx_pattern bytes;
+        rlx_pattern_init(&bytes, &byte, 1);
+        return fill_by_kernel(op, &bytes, sink);
+    }
     int result = fill->bytes ? sink->set(sink, fill->dst, byte, fill->bytes) : 0;
     return result || !fill->half_byte ? result : sink->set(sink, fill->dst + fill->bytes, byte & 0x0F, 1);
 }

@@ -43,20 +43,13 @@ static int add_copy(rlx_cuda_sink *sink, const rlx_copy_op *copy) {
     return result;
 }
 
-static int add_set(rlx_cuda_sink *sink, void *dst, unsigned char value, int64_t bytes) {
-    rlx_cu_memset_node node = {.dst = dst, .value = value, .elementSize = 1, .width = (size_t)bytes, .height = 1};
-    void *after = sink->last_node;
-    return rlx_cu.cuGraphAddMemsetNode(&sink->last_node, sink->graph, after ? &after : NULL, after != NULL, &node,
-                                       sink->context);
-}
-
 static int add_launch(rlx_cuda_sink *sink, const rlx_cu_kernel_node *node) {
     void *after = sink->last_node;
     return rlx_cu.cuGraphAddKernelNode(&sink->last_node, sink->graph, after ? &after : NULL, after != NULL, node);
 }
 
 int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, void **executable) {
-    rlx_cuda_sink sink = {add_copy, add_set, add_launch, .context = context};
+    rlx_cuda_sink sink = {add_copy, NULL, add_launch, .context = context};
     void *built = NULL;
     int result = rlx_cu.cuGraphCreate(&sink.graph, 0);
     if (result) return result;

@@ -12,6 +12,7 @@ extern rlx_cu_driver rlx_cu;
 typedef struct rlx_cuda_sink rlx_cuda_sink;
 struct rlx_cuda_sink {
     int (*copy)(rlx_cuda_sink *, const rlx_copy_op *);
+    /* NULL for a graph: early CUDA 12 drivers refuse a memset node on pool memory. No recorded cast needs it. */
     int (*set)(rlx_cuda_sink *, void *dst, unsigned char value, int64_t bytes);
     int (*launch)(rlx_cuda_sink *, const rlx_cu_kernel_node *);
     void *stream;
@@ -20,7 +21,7 @@ struct rlx_cuda_sink {
 
 int rlx_cuda_lower(const rlx_op *op, rlx_cuda_sink *sink);
 
-/* Whether the op launches the built-in lane kernel, which must then be its `function`. */
+/* Whether the op launches the built-in lane kernel, which must then be its `function`. In a graph every fill does. */
 int rlx_cuda_uses_lane_kernel(const rlx_op *op);
 
 /* The device memory that the op needs as `scratch`. A cast that can fail leaves its first bad index there. */

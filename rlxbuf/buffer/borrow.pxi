@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uintptr_t
 
 from rlxbuf._csrc cimport RLX_MAX_RANK
-from rlxbuf.runtime._device cimport check, cuda_device, enter, leave
+from rlxbuf.runtime._device cimport check, cuda_device, device_with_context, enter, leave
 from rlxbuf.runtime._driver cimport RLX_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, cu
 from rlxbuf.runtime._memory cimport borrow_device
 from rlxbuf.runtime._schedule cimport capturing, open_captures
@@ -103,7 +103,7 @@ cdef Buffer from_cuda_array(obj, interface, stream, bint gather):
         for axis in range(memory.rank):
             strides[axis] = byte_strides[axis]
         memory.strides = strides
-    cdef Device device = (<Stream>stream).home if type(stream) is Stream and not address else cuda_device(0)
+    cdef Device device = (<Stream>stream).home if type(stream) is Stream and not address else device_with_context()
     if address:
         pushed = enter(device)
         result = cu().cuPointerGetAttribute(&ordinal, RLX_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, memory.data)
@@ -154,7 +154,7 @@ cdef Buffer import_any(obj, stream, bint gather, bint lasting):
         return from_ndarray(obj, gather)
     if is_torch_tensor(obj):
         return from_torch(obj, stream, gather, lasting)
-    found = from_exchange_table(obj, stream, gather)
+    found = from_exchange_table(obj, stream, gather, False)
     if found is not None:
         return found
     if is_numpy_scalar(obj):

@@ -14,9 +14,9 @@ from rlxbuf.dtypes._dtype cimport COMPLEX, NUMBER
 from rlxbuf.runtime._device cimport cuda_device, enter, leave
 from rlxbuf.runtime._memory cimport acquire_in_capture
 from rlxbuf.runtime._queue cimport is_recorded
-from rlxbuf.runtime._stream cimport Stream, as_stream, order_after, raw_stream, same_stream
+from rlxbuf.runtime._stream cimport Stream, as_stream, is_captured, order_after, raw_stream, same_stream
 
-from rlxbuf.errors import DeviceError, DTypeError
+from rlxbuf.errors import CaptureError, DeviceError, DTypeError
 
 
 cdef extern from "Python.h" nogil:
@@ -190,7 +190,7 @@ cdef Device requested_device(Device home, dl_device, bint may_copy):
 
 cdef inline object export_dlpack(Buffer buffer, stream, max_version, dl_device, copy):
     cdef bint versioned = False, copies = copy is not None and copy
-    cdef Device target = buffer.home
+    cdef Device worker, target = buffer.home
     cdef Stream consumer = None
     if max_version is not None:
         if not is_integer_pair(max_version):
@@ -211,6 +211,9 @@ cdef inline object export_dlpack(Buffer buffer, stream, max_version, dl_device, 
         consumer = raw_stream(stream, target)
     if copies:
         refuse_in_capture("a DLPack copy")
+        worker = buffer.home if target is CPU else target
+        if worker is not CPU and is_captured(legacy_stream(worker)):
+            raise CaptureError("another library's capture blocks the stream that would copy", fix="export it later")
         buffer = copied(buffer, target, None)
         if consumer is None and target is not CPU:  # it cannot know of the copy, so it cannot wait for it
             legacy_stream(target).synchronize()
@@ -359,7 +362,7 @@ cdef inline dl.DLPackExchangeAPI *exchange_table(obj) noexcept:
     return table
 
 
-cdef Buffer from_exchange_table(obj, stream, bint gather):
+cdef Buffer from_exchange_table(obj, stream, bint gather, bint is_torch_argument):
     # None if the producer has no table, or declines: its __dlpack__ then says why.
     cdef dl.DLPackExchangeAPI *table = exchange_table(obj)
     cdef dl.DLManagedTensorVersioned *managed = NULL
@@ -380,7 +383,10 @@ cdef Buffer from_exchange_table(obj, stream, bint gather):
     if device is not CPU:
         table.current_work_stream(managed.tensor.device_type, managed.tensor.device_id, &handle)
         ready_on = ready_after(stream, device, <uintptr_t>handle)
-    return from_versioned(obj, owner, ready_on, gather)
+    cdef Buffer buffer = from_versioned(obj, owner, ready_on, gather)
+    if is_torch_argument and buffer.allocation is not None:
+        buffer.allocation.owners_stream = raw_stream(<uintptr_t>handle, device)
+    return buffer
 
 
 def from_dlpack(obj, *, stream=None):

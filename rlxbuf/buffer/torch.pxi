@@ -66,7 +66,7 @@ cdef Buffer from_torch(obj, stream, bint gather, bint lasting):
         obj = obj.detach()
     if not lasting and locate_tensor(obj, &seen):
         return from_glance(&seen, obj)
-    cdef Buffer buffer = from_exchange_table(obj, stream, gather)
+    cdef Buffer buffer = from_exchange_table(obj, stream, gather, not lasting)
     if buffer is None:
         buffer = from_dlpack_protocol(obj, stream, gather)
     if buffer.element.kind == COMPLEX and obj.is_conj():

@@ -150,12 +150,13 @@ def body_for_cpu(program: Program, text: Text) -> str:
 
 
 def body_for_cuda(program: Program, text: Text) -> str:
-    """A kernel that is right for any grid. The namespace keeps users' names apart from CUDA's own."""
+    """A thread for each index, in blocks of 256. The namespace keeps users' names apart from CUDA's own."""
     types = Types(program.name, program.params)
     test = "" if program.where is None else f"if (((const {_mask_type(program)} *){program.where})[i] != 0) "
     first, step = "(int64_t)blockIdx.x * blockDim.x + threadIdx.x", "(int64_t)gridDim.x * blockDim.x"
+    index = "(int64_t)(((uint64_t)blockIdx.y * gridDim.x + blockIdx.x) * 256 + threadIdx.x)"
     kernels = {
-        symbol(program): f"for (int64_t i = {first}; i < {program.over}; i += {step}) {test}{_call(program, 'i')}",
+        symbol(program): f"const int64_t i = {index}; if (i < {program.over}) {test}{_call(program, 'i')}",
         MEND_SYMBOL: mending(program.params, first, step),
     }
     formals = ", ".join(_formals(program, types))

@@ -153,10 +153,13 @@ cdef int check_resources(Kernel kernel) except -1:
 
 cdef int choose_grid(Kernel kernel, rlx_op *op) except -1:
     cdef unsigned *block = kernel.code.block
-    cdef int64_t blocks = rlx_divide_up(op.call.over, block[0] * block[1] * block[2])
+    cdef int64_t rows, blocks = rlx_divide_up(op.call.over, block[0] * block[1] * block[2])
     op.function = kernel.function
     op.call.grid[0], op.call.grid[1], op.call.grid[2] = min(blocks, INT32_MAX), 1, 1
-    if kernel.cuda_source is None:  # a body strides over any grid
+    if kernel.cuda_source is None:
+        if blocks > INT32_MAX:  # a body's blocks go on along y
+            rows = rlx_divide_up(blocks, INT32_MAX)
+            op.call.grid = check_grid((rlx_divide_up(blocks, rows), rows), grid_label(kernel))
         return 0
     grid = kernel.cuda_source.grid
     if callable(grid):

@@ -18,6 +18,9 @@ cdef void release(Device device, Resource kind, void *handle, int64_t nbytes, vo
 # Releases what has become safe to release without waiting. Unless `thorough`, it stops at the first that has not.
 cdef void collect(bint thorough) noexcept
 
+# Waits for the oldest loans while there are too many. Call it before borrowing more.
+cdef int limit_loans() except -1
+
 # Waits for the device and releases everything given up before the call. Returns how many items it found.
 cdef int drain(Device device) except -1
 

@@ -43,6 +43,11 @@ cdef extern from *:
 
 cdef enum:
     MAX_BACKLOG = 1024
+    # A stream runs up to about a thousand launches behind the host, and their owners could fill the card.
+    MAX_LOANS = 64
+    MAX_LOAN_BYTES = 256 << 20
+    LOANS_PER_EVENT = 8
+    LOAN_BYTES_PER_EVENT = MAX_LOAN_BYTES // LOANS_PER_EVENT
     CAPTURE_ACTIVE = 1  # CU_STREAM_CAPTURE_STATUS_ACTIVE
 
 
@@ -56,7 +61,8 @@ cdef class Pending:
     cdef int64_t nbytes
     cdef void *stream
     cdef bint marked
-    cdef object keep
+    cdef object keep  # for a loan, a list: several share one event
+    cdef bint must_wait
 
 
 @cython.internal
@@ -71,6 +77,7 @@ cdef class Tie:
 cdef list retries = []  # releasable at some later call
 cdef list backlog = []  # releasable once the device has been idle
 cdef int64_t backlog_bytes = 0
+cdef list loans = []  # the oldest first
 cdef list ties = []
 cdef bint collecting = False
 
@@ -105,7 +112,11 @@ cdef bint end_loan(Pending item) except -1:
             item.handle = event
         check(cu().cuEventRecord(item.handle, item.stream), "cuEventRecord")
         item.marked = True
-    result = cu().cuEventQuery(item.handle)
+    if item.must_wait:
+        with nogil:
+            result = cu().cuEventSynchronize(item.handle)
+    else:
+        result = cu().cuEventQuery(item.handle)
     if result == RLX_CUDA_ERROR_NOT_READY:
         return False
     check(result, "cuEventQuery")
@@ -131,7 +142,9 @@ cdef bint destroy(Pending item) except -1:
     elif item.kind == GRAPH:
         check(cu().cuGraphExecDestroy(item.handle), "cuGraphExecDestroy")
     elif item.kind == MODULE:
-        check(cu().cuModuleUnload(item.handle), "cuModuleUnload")
+        with nogil:
+            result = cu().cuModuleUnload(item.handle)
+        check(result, "cuModuleUnload")
     elif item.kind == PINNED_MEMORY:
         with nogil:  # it waits for the device
             result = cu().cuMemFreeHost(item.handle)
@@ -159,11 +172,69 @@ cdef bint attempt(Pending item, list otherwise) except -1:
     return done
 
 
-cdef bint attempt_quietly(Pending item) except -1:
+cdef bint attempt_quietly(Pending item, list otherwise) except -1:
     try:
-        return attempt(item, retries)
+        return attempt(item, otherwise)
     except (DeviceError, MemoryError):
         return False  # the next drain tries again, and raises
+
+
+cdef Pending new_pending(Device device, Resource kind, void *handle, int64_t nbytes, void *stream, object keep):
+    cdef Pending item = Pending.__new__(Pending)
+    item.device, item.kind, item.handle = device, kind, handle
+    item.nbytes, item.stream, item.keep = nbytes, stream, keep
+    return item
+
+
+cdef int add_loan(Device device, int64_t nbytes, void *stream, object keep) except -1:
+    cdef Pending item = loans[-1] if loans else None
+    if item is None or item.marked or item.stream != stream or item.device is not device:
+        item = new_pending(device, LOAN, NULL, 0, stream, [])
+        loans.append(item)
+    item.keep.append(keep)
+    item.nbytes += nbytes
+    if len(item.keep) >= LOANS_PER_EVENT or item.nbytes >= LOAN_BYTES_PER_EVENT:
+        collect(False)
+    return 0
+
+
+cdef int end_loans(bint thorough) except -1:
+    # Gives each loan its event, and ends those whose event has passed. They leave the list meanwhile, since an owner's
+    # destructor may run any code.
+    cdef list items = loans[:], waiting = []
+    del loans[:]
+    items.reverse()
+    try:
+        while items:
+            if waiting and not thorough and (<Pending>items[-1]).marked:
+                waiting.append(items.pop())
+            else:
+                attempt_quietly(items.pop(), waiting)
+    finally:
+        loans[:0] = waiting + items[::-1]
+    return 0
+
+
+cdef int limit_loans() except -1:
+    cdef Pending item
+    cdef int64_t count, nbytes
+    cdef list blocked = []  # by another library's capture
+    try:
+        while len(loans) > 1 and not forked:  # the newest keeps the device busy
+            count = nbytes = 0
+            for item in loans:
+                count, nbytes = count + len(item.keep), nbytes + item.nbytes
+            if count < MAX_LOANS and nbytes < MAX_LOAN_BYTES:
+                break
+            item = loans.pop(0)
+            item.must_wait = True
+            try:
+                attempt(item, blocked)
+            finally:
+                item.must_wait = False
+    finally:
+        loans[:0] = blocked
+    return 0
 
 
 cdef void release(Device device, Resource kind, void *handle, int64_t nbytes, void *stream, object keep) noexcept:
@@ -171,9 +242,10 @@ cdef void release(Device device, Resource kind, void *handle, int64_t nbytes, vo
     if forked or not Py_IsInitialized():
         Py_INCREF(keep)
         return
-    cdef Pending item = Pending.__new__(Pending)
-    item.device, item.kind, item.handle = device, kind, handle
-    item.nbytes, item.stream, item.keep = nbytes, stream, keep
+    if kind == LOAN:
+        add_loan(device, nbytes, stream, keep)
+        return
+    cdef Pending item = new_pending(device, kind, handle, nbytes, stream, keep)
     if kind == SHARED_MEMORY or kind == PINNED_MEMORY or kind == MODULE:
         item.stream, item.keep = RLX_CU_STREAM_LEGACY, None
         backlog.append(item)
@@ -182,7 +254,7 @@ cdef void release(Device device, Resource kind, void *handle, int64_t nbytes, vo
     # A stream dies between ordering an op and queueing it, where others' destructors must not let another thread in.
     if kind != STREAM:
         collect(False)
-    attempt_quietly(item)
+    attempt_quietly(item, retries)
 
 
 cdef int drop_expired_ties() except -1:
@@ -199,14 +271,15 @@ cdef int drop_expired_ties() except -1:
 
 cdef void collect(bint thorough) noexcept:
     global collecting
-    if collecting or forked or not (retries or ties):
+    if collecting or forked or not (retries or ties or loans):
         return
     collecting = True
     try:
         drop_expired_ties()
         for _ in range(len(retries)):
-            if not retries or not (attempt_quietly(retries.pop(0)) or thorough):
+            if not retries or not (attempt_quietly(retries.pop(0), retries) or thorough):
                 break
+        end_loans(thorough)
     finally:
         collecting = False
 
@@ -234,6 +307,7 @@ cdef int drain(Device device) except -1:
     global backlog_bytes
     cdef Device other
     drop_expired_ties()
+    end_loans(False)
     cdef list items = take(backlog, device)
     cdef Py_ssize_t found = len(items)
     try:
@@ -248,13 +322,15 @@ cdef int drain(Device device) except -1:
         backlog.extend(items)
         backlog_bytes = sum([(<Pending>item).nbytes for item in backlog])
     drop_expired_ties()
-    items = take(retries, device)
-    found += len(items) + len(backlog)
-    try:
-        while items:
-            attempt(items.pop(), retries)
-    finally:
-        retries.extend(items)
+    found += len(backlog)
+    for waiting in loans, retries:
+        items = take(waiting, device)
+        found += len(items)
+        try:
+            while items:
+                attempt(items.pop(0), waiting)
+        finally:
+            waiting.extend(items)
     return found
 
 
@@ -266,7 +342,7 @@ cdef bint is_backed_up(Device device) except -1:
 
 
 cdef int64_t waiting_bytes() except -1:
-    return sum([(<Pending>item).nbytes for item in backlog + retries if (<Pending>item).kind < LOAN])
+    return sum([(<Pending>item).nbytes for item in backlog + retries])
 
 
 cdef int tie_to_capture(void *stream, list objects) except -1:

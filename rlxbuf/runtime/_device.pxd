@@ -30,6 +30,9 @@ cdef Device parse_device(object spelling)
 cdef Device cuda_device(int64_t ordinal)
 cdef Device named_device(object spelling)
 
+# For a call that any device can serve. A new context costs hundreds of megabytes.
+cdef Device device_with_context()
+
 cdef int attribute(Device device, int which) except? -1
 cdef int driver_error(int result, str call) except -1
 cdef int enter_slowly(Device device) except -1

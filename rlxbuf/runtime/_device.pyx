@@ -221,6 +221,20 @@ cdef Device named_device(object spelling):
     return CPU if ordinal < 0 else find_device(ordinal, False)
 
 
+cdef Device device_with_context():
+    cdef Device device, first = cuda_device(0)
+    cdef unsigned flags
+    cdef int is_active = 0
+    for device in cuda_devices:
+        if device.context != NULL:
+            return device
+    for device in cuda_devices[:visible]:
+        check(cu().cuDevicePrimaryCtxGetState(device.handle, &flags, &is_active), "cuDevicePrimaryCtxGetState")
+        if is_active:
+            return device
+    return first
+
+
 cdef int attribute(Device device, int which) except? -1:
     cdef int value = 0
     cuda_device(device.ordinal)

@@ -34,6 +34,7 @@ cdef extern from "cuda/driver.h" nogil:
         int (*cuDeviceGetName)(char *, int, int) noexcept nogil
         int (*cuDeviceGetAttribute)(int *, int, int) noexcept nogil
         int (*cuDevicePrimaryCtxRetain)(void **, int) noexcept nogil
+        int (*cuDevicePrimaryCtxGetState)(int, unsigned *, int *) noexcept nogil
         int (*cuCtxGetCurrent)(void **) noexcept nogil
         int (*cuCtxPushCurrent)(void *) noexcept nogil
         int (*cuCtxPopCurrent)(void **) noexcept nogil

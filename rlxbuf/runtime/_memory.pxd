@@ -21,6 +21,7 @@ cdef class Allocation:
     cdef bint used  # by our queued work
     cdef bint shared  # others have its address
     cdef object owner  # of borrowed memory
+    cdef Stream owners_stream  # for a torch tensor that is an argument, its current stream; else None
     cdef void *event  # of pinned memory: recorded after its last transfer
     cdef Device event_device
     cdef bint event_is_current

@@ -17,6 +17,7 @@ from rlxbuf.runtime._cleanup cimport (
     fit_pool,
     is_backed_up,
     is_capturing,
+    limit_loans,
     release,
     waiting_bytes,
 )
@@ -25,8 +26,8 @@ from rlxbuf.runtime._device cimport (
     Device,
     as_device,
     check,
-    cuda_device,
     cuda_devices,
+    device_with_context,
     enter,
     forked,
     leave,
@@ -67,7 +68,8 @@ cdef class Allocation:
     def __dealloc__(self):
         cdef void *stream = self.last.handle if self.last is not None else NULL
         if self.origin == BORROWED:
-            if self.used:
+            # torch reuses memory only in the order of its stream, so work there needs no waiting for.
+            if self.used and not (self.owners_stream is not None and same_stream(self.last, self.owners_stream)):
                 release(self.last.home, LOAN, NULL, self.nbytes, stream, (self.owner, self.last))
             return
         if self.data == NULL:
@@ -184,17 +186,14 @@ cdef Allocation allocate_device(Device device, int64_t nbytes, Stream stream):
 
 
 cdef Allocation allocate_pinned(int64_t nbytes):
-    # It works with every device, so take one that has a context already: a new one costs hundreds of megabytes.
-    cdef Device device = cuda_device(0), other
-    for other in reversed(cuda_devices):
-        if other.context != NULL:
-            device = other
+    cdef Device device = device_with_context()
     cdef Allocation allocation = new_allocation(PINNED, device, nbytes)
     allocate(allocation, legacy_stream(device))
     return allocation
 
 
 cdef Allocation borrow_device(Device device, int64_t nbytes, object owner, Stream ready_on):
+    limit_loans()
     cdef Allocation allocation = new_allocation(BORROWED, device, nbytes)
     allocation.owner, allocation.last = owner, remembered(ready_on)
     return allocation
@@ -288,8 +287,8 @@ def release_pool():
 class Stats:
     """Counts for the whole process, from ``rb.stats()``. Blocks and bytes cover the host and all devices.
 
-    ``allocations`` counts blocks handed out so far, from a pool or not. ``pooled_bytes`` is idle memory that
-    ``rb.release_pool()`` would return.
+    ``allocations`` counts blocks handed out so far, from a pool or not. ``pooled_bytes`` is idle memory, and the
+    most that ``rb.release_pool()`` could return: a device's pool keeps each of its chunks that is partly in use.
     """
 
     __module__ = "rlxbuf"

@@ -50,13 +50,16 @@ def load_module(Device device, str source, str what):
 
 cdef int load(Module module) except -1:
     cdef void *handle = NULL
-    cdef int mode, pushed = enter(module.device)
+    cdef const char *image = module.cubin
+    cdef int mode, result, pushed = enter(module.device)
     try:
         mode = relax()
         try:
             if is_backed_up(module.device) and not is_capturing(RLX_CU_STREAM_LEGACY):
                 drain(module.device)
-            check(cu().cuModuleLoadData(&handle, <char *>module.cubin), "cuModuleLoadData")
+            with nogil:  # loading code may wait for the whole device
+                result = cu().cuModuleLoadData(&handle, image)
+            check(result, "cuModuleLoadData")
             module.handle = handle
         finally:
             restore(mode)
@@ -82,10 +85,12 @@ cdef bytes symbol_in(bytes cubin, str name, str what):
 cdef void *find_function(Module module, str name, str what) except NULL:
     cdef void *function = NULL
     cdef bytes symbol = symbol_in(module.cubin, name, what)
+    cdef const char *text = symbol
     cdef int mode, result, pushed = enter(module.device)
     try:
         mode = relax()
-        result = cu().cuModuleGetFunction(&function, module.handle, symbol)
+        with nogil:  # under lazy loading, this is when the code is loaded
+            result = cu().cuModuleGetFunction(&function, module.handle, text)
         restore(mode)
     finally:
         leave(pushed)

@@ -13,8 +13,12 @@ ctypedef struct Operand:
     PyObject *allocation  # None for plain host memory
 
 
-# Gives the op its built-in kernel, and returns the scratch that it needs, if any: `reuse` permits the device's spare.
-cdef Allocation prepare(rlx_op *op, Device device, Stream stream, bint reuse)
+cdef enum Destination:
+    A_STREAM, THEIR_GRAPH, OUR_GRAPH
+
+
+# Gives the op its built-in kernel, and returns the scratch that it needs, if any. A graph gets scratch of its own.
+cdef Allocation prepare(rlx_op *op, Device device, Stream stream, Destination destination)
 
 # Queues the op now. Returns 0, or one more than the first bad index of a cast. `code` is its Kernel, or None.
 cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operands, int count, code) except -1

@@ -56,7 +56,7 @@ cdef int check_value_sizes(rlx_op *op) except -1:
     return 0
 
 
-cdef Allocation prepare(rlx_op *op, Device device, Stream stream, bint reuse):
+cdef Allocation prepare(rlx_op *op, Device device, Stream stream, Destination destination):
     cdef Allocation scratch = None
     if op.kind == RLX_OP_KERNEL:
         return None
@@ -65,10 +65,12 @@ cdef Allocation prepare(rlx_op *op, Device device, Stream stream, bint reuse):
     elif native.cuda_uses_lane_kernel(op):
         check_value_sizes(op)
         op.function = built_in_kernel(device, -1, 0, 0)
+    elif op.kind == RLX_OP_FILL and destination == OUR_GRAPH:
+        op.function = built_in_kernel(device, -1, 0, 0)
     cdef int64_t nbytes = native.cuda_scratch_bytes(op)
     if not nbytes:
         return None
-    if reuse:  # taken, not shared: another thread may come while this one waits
+    if destination == A_STREAM:  # taken, not shared: another thread may come while this one waits
         scratch, device.spare_scratch = device.spare_scratch, None
     if scratch is None or scratch.nbytes < nbytes:
         scratch = allocate_device(device, nbytes, stream)
@@ -99,7 +101,7 @@ cdef int queue_in_capture(rlx_op *op, Stream stream, Operand *operands, int coun
         )
     if op.kind == RLX_OP_COPY and op.copy.src_context != NULL:
         raise CaptureError("a copy between two devices cannot be recorded", fix="copy outside the capture")
-    scratch = prepare(op, stream.home, stream, False)
+    scratch = prepare(op, stream.home, stream, THEIR_GRAPH)
     if scratch is not None:
         allocations.append(scratch)
     for allocation in allocations:
@@ -150,7 +152,7 @@ cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operand
     try:
         if is_recorded(queue):
             return queue_in_capture(op, queue, operands, count, code)
-        scratch = prepare(op, device, queue, True)
+        scratch = prepare(op, device, queue, A_STREAM)
         for k in range(count):
             if <object>operands[k].allocation is not None:
                 acquire(<Allocation>operands[k].allocation, queue)

@@ -29,7 +29,7 @@ from rlxbuf.runtime._memory cimport (
     wait_for_host,
 )
 from rlxbuf.runtime._native cimport counters, native, process_number, take_turn
-from rlxbuf.runtime._queue cimport Operand, is_on_host, is_recorded, prepare, queue_op
+from rlxbuf.runtime._queue cimport OUR_GRAPH, Operand, is_on_host, is_recorded, prepare, queue_op
 from rlxbuf.runtime._stream cimport Stream, as_stream, legacy_stream
 
 import sys
@@ -261,7 +261,7 @@ cdef int record(Schedule schedule, rlx_op *op, Device device, stream, Operand *o
                 )
         if op.kind == RLX_OP_COPY and op.copy.src_context != NULL:
             raise _CaptureDeviceError("a copy between two devices cannot be recorded", fix="copy before the replay")
-        track(schedule, prepare(op, device, legacy_stream(device), False))
+        track(schedule, prepare(op, device, legacy_stream(device), OUR_GRAPH))
     for k in range(count):
         schedule.kept[<size_t>operands[k].buffer] = <object>operands[k].buffer
         track(schedule, <Allocation>operands[k].allocation)

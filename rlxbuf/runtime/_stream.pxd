@@ -22,6 +22,10 @@ cdef Stream raw_stream(object handle, Device device)
 
 # Makes later work on `stream` wait for what `earlier` has queued so far.
 cdef int order_after(Stream stream, Stream earlier) except -1
+
+# Whether another library is capturing on this stream, or in a way that forbids its use.
+cdef bint is_captured(Stream stream) except -1
+
 cdef int wait_for_stream(Stream stream) except -1
 cdef int wait_for_event(Device device, void *event) except -1
 

@@ -114,6 +114,7 @@ cdef class Stream:
     def synchronize(self):
         """Waits for all the work queued so far."""
         if self.home is not CPU:
+            collect(True)  # marks the end of the loans, which the wait then passes
             wait_for_stream(self)
             collect(True)
 
@@ -173,11 +174,21 @@ cdef Stream raw_stream(object handle, Device device):
     return borrowed_stream(device, <void *><uintptr_t>handle, None)
 
 
+cdef object describe_stream(stream):
+    protocol = getattr(stream, "__cuda_stream__", None)
+    if protocol is not None:
+        return protocol() if callable(protocol) else protocol
+    if hasattr(stream, "cuda_stream"):  # torch before 2.10
+        return 0, stream.cuda_stream
+    # Older CuPy. Its events and memory have a `ptr` too, as our buffers do.
+    is_stream = any([cls.__name__.endswith("Stream") for cls in type(stream).__mro__])
+    return (0, stream.ptr) if is_stream and hasattr(stream, "ptr") else None
+
+
 cdef Stream foreign_stream(stream, Device device):
     cdef void *context = NULL
     cdef int pushed, result
-    protocol = getattr(stream, "__cuda_stream__", None)
-    described = protocol() if callable(protocol) else protocol
+    described = describe_stream(stream)
     if not isinstance(described, tuple) or len(described) != 2 or described[0] != 0:
         raise TypeError(
             f"stream must be a Stream or have __cuda_stream__, got {type(stream).__name__}. "
@@ -227,7 +238,11 @@ cdef bint is_captured(Stream stream) except -1:
 cdef int order_after(Stream stream, Stream earlier) except -1:
     cdef Device device = earlier.home
     cdef void *event = NULL
-    if stream.handle != RLX_CU_STREAM_LEGACY and is_captured(stream):
+    if stream.handle == RLX_CU_STREAM_LEGACY:
+        # During a capture on a blocking stream, any use of the legacy stream would invalidate it.
+        if is_captured(stream) and not is_captured(earlier):
+            return wait_for_stream(earlier)
+    elif is_captured(stream):
         # A capture cannot depend on work outside it, so the host waits instead. If it blocks `earlier` too, that is
         # the legacy stream, which the capturing one follows already, or a part of the capture, which its owner orders.
         return 0 if is_captured(earlier) else wait_for_stream(earlier)

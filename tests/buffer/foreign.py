@@ -168,6 +168,23 @@ def table_producer(majors=(1,), stream=0):
     return type("TableProducer", (Producer,), {"__dlpack_c_exchange_api__": capsule, "tables": tables})
 
 
+class Flags:
+    """What makes a producer a torch tensor."""
+
+    requires_grad = negated = conjugated = False
+
+    def detach(self):
+        return self
+
+    resolve_neg = resolve_conj = detach
+
+    def is_neg(self):
+        return self.negated
+
+    def is_conj(self):
+        return self.conjugated
+
+
 class PyBuffer(c.Structure):
     _fields_ = (
         ("buf", c.c_void_p),

@@ -2,26 +2,11 @@
 
 import numpy as np
 import pytest
-from buffer.foreign import Producer, table_producer
+from buffer.foreign import Flags, Producer, table_producer
 
 import rlxbuf as rb
 
 VALUES = np.array([1 + 2j, 3j], np.complex64)
-
-
-class Flags:
-    requires_grad = negated = conjugated = False
-
-    def detach(self):
-        return self
-
-    resolve_neg = resolve_conj = detach
-
-    def is_neg(self):
-        return self.negated
-
-    def is_conj(self):
-        return self.conjugated
 
 
 @pytest.fixture(params=[Producer, table_producer()], ids=["capsule", "table"])

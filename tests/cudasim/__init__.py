@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 
 from .build import SONAME, build
 
@@ -17,6 +19,7 @@ __all__ = [
     "fail_call",
     "failed_call",
     "is_simulated",
+    "lagging",
     "live_handles",
     "select_simulator",
     "take_violations",
@@ -102,6 +105,16 @@ def failed_call() -> str | None:
     """Name the call that was failed since `fail_call` was last armed, if any."""
     name: bytes | None = _library().cudasim_failed_call()
     return None if name is None else name.decode()
+
+
+@contextlib.contextmanager
+def lagging(launches: int = 1000) -> Iterator[None]:
+    """Make a query find an event unfinished until its stream has this much later work, as on a busy GPU."""
+    _library().cudasim_set_lag(ctypes.c_uint64(launches))
+    try:
+        yield
+    finally:
+        _library().cudasim_set_lag(ctypes.c_uint64(0))
 
 
 def take_violations() -> list[str]:

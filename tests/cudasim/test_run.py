@@ -32,3 +32,16 @@ def test_run_selects_the_simulator_and_passes_on_the_exit_status():
     command = [Path(cudasim.__file__).with_name("run"), "python", "-c", source]
     child = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
     assert (child.stdout, child.returncode) == ("Simulated\n", 5)
+
+
+def test_a_child_that_uses_a_made_up_handle_fails_as_it_would_on_a_real_driver():
+    start = "cu.cuInit(0); cu.cuCtxSetCurrent(cu.cuDevicePrimaryCtxRetain(0)[1])"
+    child = in_another_process(f"{start}; cu.cuStreamQuery(2**31)")
+    assert (child.returncode, "cuStreamQuery" in child.stderr) == (70, True)
+
+
+def test_a_call_that_may_wait_is_reported_if_it_holds_the_gil():
+    start = "cu.cuInit(0); cu.cuCtxSetCurrent(cu.cuDevicePrimaryCtxRetain(0)[1]); import ctypes"
+    calls = [f"{start}; ctypes.{kind}('libcuda.so.1').cuCtxSynchronize()" for kind in ("CDLL", "PyDLL")]
+    without, holding = map(in_another_process, calls)
+    assert (without.returncode, holding.returncode, "called with the GIL" in holding.stderr) == (0, 70, True)

@@ -28,8 +28,7 @@ def captured(envs, device):
 
 
 def test_every_step_matches_gymnasium(device):
-    import gymnasium  # here, so that the other tests run on a GPU machine without it
-
+    gymnasium = pytest.importorskip("gymnasium")
     envs, peers = CartPoles(4, device, seed=1), [gymnasium.make("CartPole-v1") for _ in range(4)]
     for peer in peers:
         peer.reset(seed=0)

@@ -1,11 +1,14 @@
 """Everything that only hardware can settle, unattended and offline: `make gpu-check`.
 
-Each stage has a time limit and logs in build/gpu-check/, and a failed one does not stop the rest. Under
-tests/cudasim/run this is a rehearsal, which never passes.
+Each stage has a time limit and logs in build/gpu-check/, and a failed one does not stop the rest. Stages may be run in
+several calls: results count together while the machine and the code stay the same. Under tests/cudasim/run this is a
+rehearsal, which never passes.
 """
 
 import argparse
 import contextlib
+import hashlib
+import json
 import os
 import shutil
 import signal
@@ -22,6 +25,8 @@ import rlxbuf as rb
 ROOT = Path(__file__).resolve().parents[2]
 LOGS = ROOT / "build" / "gpu-check"
 GRACE_SECONDS = 5
+PEERS = ["torch", "cupy", "jax", "numba"]
+SOURCE_SUFFIXES = {".py", ".pyx", ".pxd", ".pxi", ".c", ".h", ".cu"}
 
 
 class Stage(NamedTuple):
@@ -51,7 +56,7 @@ def stages(simulated: bool, logs: Path) -> list[Stage]:
     memcheck = [sanitizer, "--target-processes=application-only", "--launch-timeout=120"]
     memcheck += ["--report-api-errors=no", "--error-exitcode=1"]
     sanitized = shards("sanitizer", *suite, "--ignore=tests/cudasim", "--in-process")
-    peers = [pytest(f"exchange-{k}", f"tests/gpu/test_{peer}.py") for k, peer in enumerate(["torch", "cupy"])]
+    peers = [pytest(f"exchange-{k}", f"tests/gpu/test_{peer}.py") for k, peer in enumerate(PEERS)]
     return [
         Stage("suite", 130, shards("suite", *suite), may_skip=True),
         Stage("exchange", 70, peers),
@@ -148,32 +153,61 @@ def describe_driver() -> str:
     return f"driver {release} (CUDA {version // 1000}.{version % 1000 // 10})"
 
 
-def check(chosen: list[Stage], logs: Path, *, machine: str, simulated: bool, complete: bool) -> int:
-    logs.mkdir(parents=True, exist_ok=True)
-    results = {}
-    for stage in chosen:
-        print(f"== {stage.name}", flush=True)
-        results[stage.name] = run(stage, logs)
-    passed = all(ok for ok, _ in results.values())
+def code_digest() -> str:
+    digest = hashlib.sha256()
+    for folder in ("csrc", "rlxbuf", "tests", "bench", "examples"):
+        for file in sorted((ROOT / folder).rglob("*")):
+            if file.suffix in SOURCE_SUFFIXES:
+                digest.update(file.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def summarise(results: dict[str, tuple[bool, str]], names: list[str], subject: str, simulated: bool) -> str:
+    lines = []
+    for name in names:
+        ok, note = results.get(name, (None, ""))
+        lines.append(f"{name:<10} {'not run' if ok is None else 'ok' if ok else 'FAILED':<7} {note}".rstrip())
     if simulated:
         verdict = "NOT A PASS: this was the simulator, not hardware,"
-    elif not passed:
+    elif not all(ok for ok, _ in results.values()):
         verdict = "FAILED"
     else:
-        verdict = "PASSED" if complete else "PASSED IN PART"
-    lines = [f"{name:<10} {'ok' if ok else 'FAILED':<7} {note}" for name, (ok, note) in results.items()]
-    summary = "\n".join([*lines, f"gpu-check: {verdict} on {machine}"])
-    (logs / "summary.txt").write_text(summary + "\n")
-    print(f"== summary (logs in {logs})\n{summary}")
-    return 0 if passed and not simulated else 1
+        verdict = "PASSED" if len(results) == len(names) else "PASSED IN PART"
+    return "\n".join([*lines, f"gpu-check: {verdict} on {subject}"])
+
+
+def check(
+    every: list[Stage], only: list[str], logs: Path, *, subject: str, simulated: bool, archive: Path | None = None
+) -> int:
+    """Runs the stages named in `only`, and adds their results to the earlier ones for the same `subject`."""
+    logs.mkdir(parents=True, exist_ok=True)
+    record, names = logs / "results.json", [stage.name for stage in every]
+    results = json.loads(record.read_text()).get(subject, {}) if record.exists() else {}
+
+    def save() -> None:
+        record.write_text(json.dumps({subject: results}))
+        (logs / "summary.txt").write_text(summarise(results, names, subject, simulated) + "\n")
+        if archive:
+            shutil.make_archive(str(archive / "gpu-check"), "gztar", logs)
+
+    for stage in every:
+        if stage.name in only:
+            print(f"== {stage.name}", flush=True)
+            results[stage.name] = False, "did not end"
+            save()
+            results[stage.name] = run(stage, logs)
+            save()
+    print(f"== summary (logs in {logs})\n{summarise(results, names, subject, simulated)}")
+    return 0 if all(ok for ok, _ in results.values()) and not simulated else 1
 
 
 def main() -> int:
     names = [stage.name for stage in stages(False, LOGS)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=names, help="run this stage; may be repeated")
+    parser.add_argument("--only", action="extend", nargs="+", choices=names, help="run these stages")
     parser.add_argument("--patience", type=float, default=1, help="multiplies the time limits")
     parser.add_argument("--logs", type=Path, default=LOGS)
+    parser.add_argument("--archive", type=Path, help="a folder for gpu-check.tar.gz, which holds all the logs")
     options = parser.parse_args()
     try:
         card = rb.Device("cuda").name
@@ -181,13 +215,11 @@ def main() -> int:
         print(f"gpu-check: FAILED, with no GPU to check: {error}")
         return 1
     logs, simulated = options.logs.resolve(), card.startswith("Simulated")
-    chosen = [
-        stage._replace(seconds=stage.seconds * options.patience)
-        for stage in stages(simulated, logs)
-        if stage.name in (options.only or names)
-    ]
-    machine = f"{card}, {describe_driver()}"
-    return check(chosen, logs, machine=machine, simulated=simulated, complete=len(chosen) == len(names))
+    if options.archive and options.archive.resolve().is_relative_to(logs):
+        parser.error("the archive would hold itself. Fix: choose a folder outside the logs")
+    every = [stage._replace(seconds=stage.seconds * options.patience) for stage in stages(simulated, logs)]
+    subject = f"{card}, {describe_driver()}, code {code_digest()}"
+    return check(every, options.only or names, logs, subject=subject, simulated=simulated, archive=options.archive)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+import tarfile
 
+import pytest
 from gpu import check
 
 
@@ -25,7 +27,7 @@ def test_the_check_goes_on_after_a_failed_stage_and_names_the_machine(tmp_path):
         python("skips", *(f"open({str(tmp_path / f'skips-{k}.xml')!r}, 'w').write({xml!r})" for k in range(2))),
         python("works", "pass"),
     ]
-    assert check.check(stages, tmp_path, machine="a card", simulated=False, complete=True) == 1
+    assert check.check(stages, [stage.name for stage in stages], tmp_path, subject="a card", simulated=False) == 1
     lines = (tmp_path / "summary.txt").read_text().splitlines()
     assert [line.split()[1] for line in lines[:5]] == ["FAILED"] * 4 + ["ok"]
     for line, reason in zip(
@@ -33,7 +35,33 @@ def test_the_check_goes_on_after_a_failed_stage_and_names_the_machine(tmp_path):
     ):
         assert reason in line
     assert lines[5] == "gpu-check: FAILED on a card"
-    assert check.check(stages[4:], tmp_path, machine="a card", simulated=False, complete=True) == 0
+
+
+def test_stages_run_in_two_calls_count_together_only_for_the_same_machine_and_code(tmp_path):
+    stages = [python("first", "pass"), python("second", "pass")]
+
+    def verdict(name, subject):
+        assert check.check(stages, [name], tmp_path, subject=subject, simulated=False) == 0
+        return (tmp_path / "summary.txt").read_text().splitlines()[-1]
+
+    assert verdict("first", "a card") == "gpu-check: PASSED IN PART on a card"
+    assert verdict("second", "another") == "gpu-check: PASSED IN PART on another"
+    assert verdict("first", "another") == "gpu-check: PASSED on another"
+
+
+def test_a_check_cut_short_leaves_an_archive_with_the_summary_so_far(tmp_path, monkeypatch):
+    def run(stage, logs, really=check.run):
+        return sys.exit() if stage.name == "second" else really(stage, logs)
+
+    monkeypatch.setattr(check, "run", run)
+    stages, out = [python(name, "print('seen')") for name in ("first", "second", "third")], tmp_path / "o u t"
+    with pytest.raises(SystemExit):
+        check.check(stages, ["first", "second"], tmp_path / "logs", subject="a card", simulated=False, archive=out)
+    with tarfile.open(out / "gpu-check.tar.gz") as archive:
+        assert archive.extractfile("./first-0.log").read() == b"seen\n"
+        first, *rest = archive.extractfile("./summary.txt").read().decode().splitlines()
+    assert first.split()[:2] == ["first", "ok"]
+    assert rest == ["second     FAILED  did not end", "third      not run", "gpu-check: FAILED on a card"]
 
 
 def test_a_stage_out_of_time_is_interrupted_so_that_it_can_report(tmp_path, monkeypatch):
@@ -73,7 +101,7 @@ def test_a_rehearsal_runs_the_benchmark_without_times_and_is_never_a_pass(simula
     command = [sys.executable, "-m", "gpu.check", "--only=speed", "--patience=5", f"--logs={tmp_path}"]
     done = subprocess.run(command, cwd=check.ROOT / "tests", capture_output=True, text=True, check=False)
     assert done.returncode == 1
-    stage, verdict = done.stdout.splitlines()[-2:]
+    stage, _, verdict = done.stdout.splitlines()[-3:]
     assert stage.split()[:2] == ["speed", "ok"], done.stdout
     assert verdict.startswith("gpu-check: NOT A PASS: this was the simulator")
     assert all(line.endswith(": right") for line in (tmp_path / "speed-0.log").read_text().splitlines())

@@ -79,6 +79,44 @@ def test_resets_give_equal_bits(cuda, lanes, width, mask_type):
         assert_same(got, expected)
 
 
+@pytest.mark.parametrize("seed", range(6 if SMALL else 60))
+def test_random_resets_of_many_narrow_lanes_match_numpy(cuda, seed):
+    """Enough lanes that a block owns whole words of the mask, and runs of selected ones, as wide accesses need."""
+    rng = np.random.default_rng(seed)
+    lanes = int(rng.integers(4200, 9000 if SMALL else 3_000_000))
+    lanes -= lanes % 16 * (seed % 2)
+    chosen = rng.random(lanes) < np.repeat(rng.choice([0, 0.02, 0.6, 0.95, 1, 1], lanes // 100 + 1), 100)[:lanes]
+    mask = rb.array(chosen * rng.integers(1, 100, lanes), [rb.u8, rb.i32, rb.f16][seed % 3], cuda)
+    expected, found, sources, saves = [], [], [], []
+    for kind in rng.choice(["u1", "u2", "u4", "u8"], 3):
+        shape, skip = (int(rng.integers(1, 3)), lanes), int(rng.random() < 0.2)
+        old, fresh, kept = (rng.integers(0, 256, shape).astype(kind) for _ in range(3))
+        state, source, save = (
+            rb.array(np.insert(each.ravel(), 0, [0] * skip), device=cuda)[skip:].reshape(shape)
+            for each in (old, fresh, kept)
+        )
+        has_source, has_save = rng.random(2) < 0.6
+        sources.append(source if has_source else 9)
+        saves.append(save if has_save else None)
+        expected += [np.where(chosen, fresh if has_source else 9, old), np.where(chosen & has_save, old, kept)]
+        found += [state, save]
+    rb.reset_lanes(found[::2], sources, mask, axis=1, save=saves)
+    for got, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(got.to_host().numpy(), wanted)
+
+
+def test_a_body_reaches_the_last_of_more_indices_than_one_row_of_blocks_holds(cuda):
+    def last(count):
+        y, body = rb.zeros(1, rb.i64, cuda), f"if (i >= {count - 1}) y[0] += i;"
+        rb.Program("last", [rb.InOut("y", rb.i64, 1)], over=count, body=body).compile(cuda).run(y)
+        return y.to_host().item()
+
+    count = 773 if SMALL else 2**39 + 5
+    assert last(count) == count - 1
+    with pytest.raises(rb.ProgramError, match="grid of program 'last' is negative or too large"):
+        last(2**56)
+
+
 EXPRESSIONS = [
     *(f"rlx_{name}(a)" for name in ("sin", "cos", "exp", "log", "tanh")),
     *(f"{name}(a)" for name in ("sqrt", "abs", "floor", "rint")),

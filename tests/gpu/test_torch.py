@@ -112,3 +112,16 @@ def test_frees_and_allocations_leave_a_torch_graph_valid(torch):
         tensor.add_(1)
     graph.replay()
     assert tensor.item() == 1
+
+
+@pytest.mark.parametrize("on_torchs_stream", [True, False])
+def test_a_loop_that_runs_ahead_of_the_card_holds_few_tensors(torch, on_torchs_stream):
+    total, stream = rb.zeros(1 << 22, rb.i32, "cuda"), None if on_torchs_stream else rb.Stream()
+    kernel = add("cuda")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    torch.cuda._sleep(10 * CYCLES)
+    for k in range(300):
+        kernel.run(total, torch.full((1 << 22,), k, dtype=torch.int32, device="cuda"), stream=stream)
+    assert torch.cuda.max_memory_allocated() - before <= (2 if on_torchs_stream else 20) * total.nbytes
+    assert values(total[-1:]) == [sum(range(300))]

@@ -33,9 +33,10 @@ def stall(stream):
     """Delays a stream's later work. The simulator does so by itself, until somebody waits."""
     if not cudasim.is_simulated():
         # A kernel's first use compiles it, which would outlast the delay and hide a missing wait.
-        rb.full(1, 1, rb.i32, stream.device, stream=stream)
-        add(stream.device)
-        _SPIN.compile(stream.device).run(rb.empty(1, rb.u8, stream.device, stream=stream), stream=stream)
+        device = stream.device if isinstance(stream, rb.Stream) else "cuda"
+        rb.full(1, 1, rb.i32, device, stream=stream)
+        add(device)
+        _SPIN.compile(device).run(rb.empty(1, rb.u8, device, stream=stream), stream=stream)
 
 
 def values(buffer):

@@ -2,6 +2,7 @@ import gc
 import weakref
 
 import pytest
+from buffer.foreign import CUDA, Flags, table_producer
 from runtime.support import Lender, add, foreign, ints, on_another_thread, pinned, stall, values
 
 import rlxbuf as rb
@@ -80,6 +81,37 @@ def test_a_loop_over_borrowed_memory_holds_few_owners(simulator):
         add("cuda").run(total, lender)
     assert len(alive) < 20
     assert values(total) == [300]
+
+
+@pytest.mark.parametrize(("calls", "length", "most"), [(1200, 1, 72), (40, 1 << 23, 9)], ids=["count", "bytes"])
+def test_a_loop_far_ahead_of_the_device_holds_a_bounded_number_of_owners(simulator, calls, length, most):
+    first = rb.Program("first", [rb.InOut("total", rb.i32, 1), rb.In("x", rb.i32, "n")], body="total[0] += x[0];")
+    x, total, kernel = rb.zeros(length, rb.i32, "cuda"), ints([0], "cuda"), first.compile("cuda")
+    x[:1].fill(1)
+    alive, held = weakref.WeakSet(), []
+    with simulator.lagging():
+        for _ in range(calls):
+            alive.add(lender := Lender(x))
+            kernel.run(total, lender)
+            held.append(len(alive))
+    assert most // 2 < max(held) <= most
+    assert values(total) == [calls]
+
+
+@pytest.mark.parametrize("on_its_stream", [True, False])
+def test_a_torch_argument_is_returned_at_once_only_from_torchs_current_stream(simulator, on_its_stream):
+    x, total, theirs = ints([1], "cuda"), ints([0], "cuda"), rb.Stream()
+    tensor = type("Tensor", (Flags, table_producer(stream=theirs.__cuda_stream__()[1])), {})
+    argument, stream = tensor(x.ptr, (1,), (0, 32, 1), device=(CUDA, 0)), theirs if on_its_stream else rb.Stream()
+    total.fill(0, stream=stream)
+    rb.synchronize()
+    with simulator.lagging():
+        events = simulator.calls("cuEventRecord")
+        add("cuda").run(total, argument, stream=stream)
+        assert (argument.exported, argument.deleted) == (1, on_its_stream)
+        assert (simulator.calls("cuEventRecord") == events) == on_its_stream
+    stream.synchronize()
+    assert (argument.deleted, values(total)) == (1, [1])
 
 
 def test_everything_can_be_dropped_on_a_thread_without_a_context(cuda, cu):

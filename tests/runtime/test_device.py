@@ -148,6 +148,8 @@ def test_a_faulting_kernel_makes_every_later_call_ask_for_a_restart(cuda, run_py
                 print("Fix: restart the process" in str(error))
         del x, stream, host
         print(rb.stats().live_blocks, rb.full(1, 3, rb.i32).item())
+        import cudasim
+        assert not cudasim.is_simulated() or len(cudasim.take_violations()) == 1
     """)
     assert printed.split() == ["True"] * 4 + ["0", "3"]
 
@@ -193,3 +195,16 @@ def test_a_child_forked_after_cuda_use_gets_errors_and_frees_nothing(cuda, run_p
 def test_a_buffers_device_equals_the_name_it_was_made_with(device):
     assert rb.empty(1, rb.u8, device).device == device
     assert all(other != "cuda" for other in rb.devices()[2:]) and rb.Device("cpu") != "cuda"
+
+
+def test_an_array_on_the_second_card_makes_no_context_on_the_first(two_devices, run_python):
+    printed = run_python("""
+        import types, rlxbuf as rb
+        from cuda.bindings import driver as cu
+        cu.cuInit(0)
+        cu.cuCtxSetCurrent(cu.cuDevicePrimaryCtxRetain(1)[1])
+        interface = {"shape": (4,), "typestr": "<i4", "data": (int(cu.cuMemAlloc(16)[1]), False), "version": 3}
+        x, host = rb.wrap(types.SimpleNamespace(__cuda_array_interface__=interface)), rb.empty(1, rb.u8, pinned=True)
+        print(x.device, cu.cuDevicePrimaryCtxGetState(0)[2])
+    """)
+    assert printed == "cuda:1 0"

@@ -17,7 +17,6 @@ STRUCTS = {
     "rlx_cu_pool_props": "CUmemPoolProps",
     "rlx_cu_kernel_node": "CUDA_KERNEL_NODE_PARAMS_v2",
     "rlx_cu_memcpy_node": "CUDA_MEMCPY3D_v2",
-    "rlx_cu_memset_node": "CUDA_MEMSET_NODE_PARAMS_v1",
 }
 
 # Abi<T> is T with the distinctions that driver.h gives up: handles and device addresses, enumerations, constness.
@@ -75,9 +74,9 @@ def test_prototypes_structs_and_constants_are_nvidias_as_of_12000():
 
 def test_a_wrong_prototype_field_or_constant_is_noticed():
     wrong = OURS.replace("(void *, unsigned char, size_t, void *)", "(void *, unsigned char, unsigned, void *)")
-    wrong = wrong.replace("value, elementSize", "elementSize, value").replace("NOT_READY = 600", "NOT_READY = 601")
+    wrong = wrong.replace("WidthInBytes, Height", "Height, WidthInBytes").replace("NOT_READY = 600", "NOT_READY = 601")
     failed = "\n".join(line for line in compile_against_nvidia(wrong).splitlines() if "assertion failed" in line)
-    assert all(name in failed for name in ("cuMemsetD8Async", "elementSize", "NOT_READY"))
+    assert all(name in failed for name in ("cuMemsetD8Async", "WidthInBytes", "NOT_READY"))
 
 
 def test_default_stream_handles_are_nvidias(cu):

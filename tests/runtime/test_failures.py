@@ -110,7 +110,7 @@ def must_raise_if_failed(simulator, work):
         (streams_and_events, "cuStreamCreate cuStreamGetCtx cuStreamWaitEvent cuEventElapsedTime cuStreamDestroy"),
         (pinned_transfers, "cuMemHostAlloc cuEventSynchronize cuMemFreeHost cuEventDestroy"),
         (casts_and_scratch, "cuMemsetD8Async cuStreamSynchronize"),
-        (replay, "cuGraphAddKernelNode cuGraphAddMemcpyNode cuGraphAddMemsetNode cuGraphDestroy cuGraphExecDestroy"),
+        (replay, "cuGraphAddKernelNode cuGraphAddMemcpyNode cuGraphDestroy cuGraphExecDestroy"),
         (peer_copy, "cuMemcpyPeerAsync"),
         (exchange, "cuPointerGetAttribute cuEventQuery"),
     ],

@@ -24,6 +24,22 @@ def test_a_fill_writes_exactly_its_view_at_any_alignment(cuda, start, count):
     assert np.array_equal(x.to_host().numpy(), expected)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "count", "value"),
+    [(rb.f32, 5000, 0), (rb.u8, 3, 7), (rb.i4, 33, -1), (rb.u4, 1, 0), (rb.struct("Big", v=(rb.u8, 5000)), 2, 0)],
+    ids=str,
+)
+def test_a_recorded_fill_with_one_byte_needs_no_memset_node(cuda, dtype, count, value):
+    expected, x = rb.empty(count, dtype), rb.empty(count, dtype, cuda)
+    value = ([value] * 5000,) if dtype.fields else value
+    expected.fill(value)
+    (x if dtype.bits == 4 else x.view(rb.u8)).fill(5)
+    with rb.capture(cuda) as step:
+        x.fill(value)
+    step.replay()
+    assert x.to_host().host_bytes() == expected.host_bytes()
+
+
 def test_a_record_too_large_for_a_launch_is_refused(cuda):
     largest, larger = (rb.zeros(2, rb.struct("Big", v=(rb.i32, n)), cuda) for n in (960, 961))
     largest.fill((list(range(960)),))
@@ -124,6 +140,21 @@ def test_refusals_and_queries_leave_anothers_capture_valid(cuda, other, blocking
         assert event.elapsed(event) == 0
         rb.empty(1, rb.u8, cuda), rb.empty(1, rb.u8, pinned=True)
     assert len(graphs) == 1
+
+
+@both_kinds_of_stream
+def test_an_export_of_pending_work_leaves_anothers_capture_valid(cuda, other, blocking):
+    handle, side, x = other.stream(blocking=blocking), rb.Stream(), ints([1], cuda)
+    stall(side)
+    x.fill(2, stream=side)
+    with other.capture(handle) as graphs:
+        capsule = x.__dlpack__()
+        if blocking:
+            with pytest.raises(rb.CaptureError, match="blocks the stream that would copy"):
+                x.__dlpack__(copy=True)
+    assert len(graphs) == 1
+    assert other.download(x.ptr, 1, np.int32).tolist() == [2]
+    del capsule
 
 
 def test_waiting_for_our_own_stream_while_another_library_captures_it_is_refused(cuda, other):

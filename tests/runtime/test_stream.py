@@ -76,6 +76,21 @@ def test_a_bad_stream_changes_nothing(cuda, stream, error, message):
     assert values(x) == [1]
 
 
+@pytest.mark.parametrize("attribute", ["cuda_stream", "ptr"], ids=["older torch", "older CuPy"])
+def test_a_stream_from_before_the_protocol_carries_our_work(cuda, other, attribute):
+    handle, x = other.stream(), ints([1], cuda)
+    with other.capture(handle) as graphs:
+        x.fill(2, stream=type("ExternalStream", (), {attribute: int(handle)})())
+    assert (len(graphs), values(x)) == (1, [1])
+
+
+def test_other_objects_with_a_ptr_are_no_streams(cuda):
+    x = ints([1], cuda)
+    for wrong in (x, type("Event", (), {"ptr": x.ptr})()):
+        with pytest.raises(TypeError, match="must be a Stream"):
+            x.fill(2, stream=wrong)
+
+
 def test_cuda_streams_are_refused_for_cpu_work(cuda):
     with pytest.raises(rb.DeviceError, match="stream is on cuda:0, but the work is on cpu"):
         ints([1], "cpu").fill(2, stream=rb.Stream())

@@ -90,6 +90,8 @@ def spoil_arguments(device):
             for position, value in enumerate(variants(good, wrong)):
                 if (name, key) == ("Schedule.replay", 0) and isinstance(value, int) and 1000 < value < 2**63:
                     continue  # a long replay is what was asked for
+                if (name, key) == ("Buffer.__dlpack__", "stream") and isinstance(value, int) and 4096 <= value < 2**64:
+                    continue  # a raw handle is trusted, and a driver would crash on this one
                 spoiled = [value if k == key else arg for k, arg in enumerate(args)]
                 named = {k: value if k == key else arg for k, arg in keywords.items()}
                 accepted = attempt(f"{name}, argument {key}, value {position}", function, spoiled, named)

@@ -113,6 +113,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    ENTER();
+    REQUIRE(flags && active);
+    TRY(device_check(device));
+    *flags = 0, *active = contexts[device].retains > 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
     ENTER();
     TRY(device_check(device));
@@ -186,6 +194,7 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 
 CUresult cuCtxSynchronize(void) {
     ENTER();
+    require_no_gil();
     CURRENT(context);
     TRY(capture_check_context(context));
     host_wait_context(context);

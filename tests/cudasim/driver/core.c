@@ -1,5 +1,7 @@
 /* Entry to every call, the handle table, and the controls that the Python package reaches through ctypes. */
+#include <dlfcn.h>
 #include <stdarg.h>
+#include <unistd.h>
 
 #include "sim.h"
 
@@ -30,6 +32,7 @@ static void unlock(void) { pthread_mutex_unlock(&sim_lock); }
 
 static void after_fork_in_child(void) {
     forked = initialised;
+    violations.count = 0;
     unlock();
 }
 
@@ -63,6 +66,19 @@ void violation(const char *format, ...) {
     va_end(args);
     if (getenv("CUDASIM_VERBOSE")) fprintf(stderr, "cudasim: %s\n", text);
     if (violations.count < MAX_VIOLATIONS) PUSH(violations, duplicate(text, strlen(text) + 1));
+}
+
+void require_no_gil(void) {
+    int (*holds_gil)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "PyGILState_Check");
+    if (holds_gil && holds_gil()) violation("%s may wait for the device, and was called with the GIL", current_call);
+}
+
+/* Hardware would have crashed or given wrong values, so a process that has not taken its violations fails. */
+__attribute__((destructor)) static void fail_for_violations(void) {
+    if (pthread_mutex_trylock(&sim_lock) != 0) return; /* a daemon thread is inside a call */
+    for (size_t i = 0; i < violations.count; i++) fprintf(stderr, "cudasim: %s\n", violations.at[i]);
+    if (violations.count) _exit(70);
+    unlock();
 }
 
 /* cuda.h renames functions with suffixes such as _v2, which callers do not spell. */

@@ -23,6 +23,7 @@ static const Entry entries[] = {
     SINCE(cuDeviceGetAttribute, 2000),
     SINCE(cuDeviceGetCount, 2000),
     SINCE(cuDeviceGetName, 2000),
+    SINCE(cuDevicePrimaryCtxGetState, 7000),
     SINCE(cuDevicePrimaryCtxRelease, 11000),
     SINCE(cuDevicePrimaryCtxRetain, 7000),
     SINCE(cuCtxGetCurrent, 4000),

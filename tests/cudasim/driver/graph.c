@@ -140,6 +140,8 @@ CUresult cuGraphAddMemsetNode(CUgraphNode *node, CUgraph handle, const CUgraphNo
     TRY(context_usable(context));
     REQUIRE(p && p->width && p->height && (p->elementSize == 1 || p->elementSize == 2 || p->elementSize == 4));
     TRY(only_one_row(p->height == 1));
+    const Block *block = block_at(p->dst);
+    REQUIRE(!block || !block->pool); /* as early CUDA 12 drivers do */
     Work work;
     TRY(fill_prepare(p->dst, p->value, p->elementSize, p->width, &work));
     return add_node(node, handle, dependencies, count, work);

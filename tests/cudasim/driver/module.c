@@ -14,6 +14,7 @@ void module_release(Module *module) {
 
 CUresult cuModuleLoadData(CUmodule *handle, const void *cubin) {
     ENTER();
+    require_no_gil();
     CURRENT(context);
     REQUIRE(handle && cubin);
     const ModuleImage *image;
@@ -41,6 +42,7 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *cubin) {
 
 CUresult cuModuleUnload(CUmodule handle) {
     ENTER();
+    require_no_gil();
     CURRENT(context);
     RESOLVE(Module, module, handle, MODULE);
     TRY(capture_check_unsafe_call());
@@ -57,6 +59,7 @@ CUresult cuModuleUnload(CUmodule handle) {
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *name) {
     ENTER();
+    require_no_gil();
     REQUIRE(function && name);
     RESOLVE(Module, module, handle, MODULE);
     TRY(context_usable(module->context));

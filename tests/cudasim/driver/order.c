@@ -148,6 +148,8 @@ Op *stream_submit(Stream *stream, Work work) {
 
     Op *op = allocate(sizeof *op);
     *op = (Op){.refs = 1, .stream = stream, .ticket = ++last_ticket, .work = work};
+    op->work_before = stream->work_count;
+    stream->work_count += work.kind != WORK_NONE;
     op->after = (Clock){duplicate(clock->at, clock->count * sizeof *clock->at), clock->count, clock->count};
     if (stream->newest) {
         stream->newest->next = op;

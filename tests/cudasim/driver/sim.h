@@ -91,6 +91,8 @@ const char *call_name(void);
 #define ENTER() ENTER_AS(true)
 
 __attribute__((format(printf, 1, 2))) void violation(const char *format, ...);
+/* For a call that may wait for the device, which would stall every Python thread. */
+void require_no_gil(void);
 void *allocate(size_t bytes);
 void *duplicate(const void *source, size_t bytes);
 void *grow(void *items, size_t count, size_t *capacity, size_t item_size);
@@ -174,6 +176,7 @@ struct Op {
     u64 ticket;   /* position among all submissions and host waits */
     u64 known_at; /* ticket at which the host learnt that it had finished, or 0 */
     u64 finished_ns; /* 0 until it has run */
+    u64 work_before; /* its stream's `work_count` when it was queued */
     bool polled;
     Clock after;
     Work work;
@@ -185,6 +188,7 @@ struct Stream {
     bool blocking, polled;
     Op *oldest, *next_to_run, *newest; /* the ops that the host has not waited for */
     size_t backlog;
+    u64 work_count; /* launches, copies and fills so far */
     u64 known;
     Clock clock;
     Capture *capture;

@@ -10,6 +10,9 @@ typedef struct {
 } Event;
 
 static __thread Stream *per_thread[MAX_DEVICES];
+static _Atomic u64 lag;
+
+EXPORT void cudasim_set_lag(u64 launches) { lag = launches; }
 
 /* Never freed: clocks and access records go on naming a stream after its handle is destroyed. */
 Stream *stream_new(Context *context, bool blocking, const char *role) {
@@ -86,7 +89,7 @@ static CUresult stream_finish(CUstream handle, bool poll) {
     TRY(stream_use(handle, &stream));
     if (stream->capture) return capture_invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     TRY(capture_check_unsafe_call());
-    if (poll && stream_is_busy(stream) && first_poll(&stream->polled)) return CUDA_ERROR_NOT_READY;
+    if (poll && stream_is_busy(stream) && (lag || first_poll(&stream->polled))) return CUDA_ERROR_NOT_READY;
     host_wait_stream(stream);
     if (!poll) pools_release_excess();
     return stream->context->fault;
@@ -94,6 +97,7 @@ static CUresult stream_finish(CUstream handle, bool poll) {
 
 CUresult cuStreamSynchronize(CUstream handle) {
     ENTER();
+    require_no_gil();
     return stream_finish(handle, false);
 }
 
@@ -165,7 +169,8 @@ static CUresult event_check_readable(const Event *event) {
 static CUresult event_finish(const Event *event, bool poll) {
     Op *mark = event->mark;
     if (!mark || mark->known_at) return CUDA_SUCCESS;
-    if (poll && first_poll(&mark->polled)) return CUDA_ERROR_NOT_READY;
+    if (poll && (lag ? mark->stream->work_count - mark->work_before < lag : first_poll(&mark->polled)))
+        return CUDA_ERROR_NOT_READY;
     host_wait_op(mark);
     return event->context->fault;
 }
@@ -180,6 +185,7 @@ CUresult cuEventQuery(CUevent handle) {
 
 CUresult cuEventSynchronize(CUevent handle) {
     ENTER();
+    require_no_gil();
     RESOLVE(Event, event, handle, EVENT);
     TRY(event_check_readable(event));
     TRY(capture_check_unsafe_call());
