@@ -30,12 +30,15 @@ test-interop: $(ENVS)/interop/.installed
 	$(call in,interop) pytest tests/interop
 
 # Python itself is not instrumented, so the runtime is preloaded and Python's own allocator is switched off.
-# ASan's dlopen forgets where NVRTC keeps its second library.
+# ASan's dlopen forgets where NVRTC keeps its second library. The tests that it leaves out spend their time in compilers
+# and other programs, which are not instrumented.
+UNSANITIZED := cudasim differential gpu/test_check.py kernel/test_diagnostics.py runtime/test_driver_header.py
 test-sanitize: $(ENVS)/test/.installed $(ENVS)/sanitize/.built
 	$(call in,test) PYTHONPATH="$(CURDIR)/$(ENVS)/sanitize/lib" PYTHONMALLOC=malloc \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		LD_LIBRARY_PATH="$$(echo "$(CURDIR)"/$(ENVS)/test/lib/*/site-packages/nvidia/cu13/lib):$$LD_LIBRARY_PATH" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(FIXED_LAYOUT) pytest $(PYTEST_ARGS)
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(FIXED_LAYOUT) \
+		pytest $(UNSANITIZED:%=--ignore=tests/%) $(PYTEST_ARGS)
 
 # pytest runs as a script, since `-m` would let the source tree shadow the instrumented build.
 coverage: $(ENVS)/coverage/.built
@@ -97,7 +100,7 @@ $(ENVS)/dist/.built: $(ENVS)/tools/.ready $(SOURCES)
 $(ENVS)/%/.packages: $(ENVS)/tools/.ready pyproject.toml
 	echo "Installing the packages for $*"
 	$(PYTHON) -m venv --without-pip $(@D)
-	$(PIP) --python $(@D)/bin/python install $(if $(filter demo,$*),numpy,--group $*)
+	$(PIP) --python $(@D)/bin/python install --no-compile $(if $(filter demo,$*),numpy,--group $*)
 	touch $@
 
 $(ENVS)/%/.installed: $(ENVS)/%/.packages $(ENVS)/dist/.built
