@@ -1,4 +1,4 @@
-"""Keeps a fork from leaving the child with a half-imported module that rlxbuf needs.
+"""Keeps a fork from leaving the child with a half-imported or locked module that rlxbuf needs.
 
 rlxbuf imports most of its code on first use. A thread that is importing holds that module's lock, and in a child
 nothing would ever release it.
@@ -35,4 +35,11 @@ def _abandon_imports() -> None:
             _module_locks.pop(name, None)
 
 
+def _unlock_tempfile() -> None:
+    """Its first use holds a lock while it tries folders, and CPython does not reset that one."""
+    if lock := getattr(sys.modules.get("tempfile"), "_once_lock", None):
+        lock._at_fork_reinit()
+
+
 register_at_fork(before=_wait_for_imports, after_in_child=_abandon_imports)
+register_at_fork(after_in_child=_unlock_tempfile)

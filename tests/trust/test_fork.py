@@ -42,6 +42,25 @@ thread.join()
     assert sorted(run_python(source, RLXBUF_CACHE_DIR=str(tmp_path / "cache")).split()) == ["1", "2"]
 
 
+def test_a_fork_while_another_thread_looks_for_the_temporary_folder(run_python, tmp_path):
+    source = f"""{START}
+import tempfile
+def slowly(find=tempfile._get_default_tempdir):
+    if threading.current_thread() is not threading.main_thread():
+        reached.set()
+        forked.wait(60)
+    return find()
+
+reached, forked = threading.Event(), threading.Event()
+tempfile.tempdir, tempfile._get_default_tempdir = None, slowly
+threading.Thread(target=fill, args=[1]).start()
+assert reached.wait(60)
+in_child(lambda: fill(2))
+forked.set()
+"""
+    assert run_python(source, RLXBUF_CACHE_DIR=str(tmp_path / "cache")) == "2"
+
+
 def test_an_import_that_begins_just_before_the_fork_starts_again_in_the_child(run_python):
     source = f"""
 import os
