@@ -5,11 +5,12 @@ PYTEST_ARGS ?= -n auto
 
 TAG := $(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
 ENVS := build/$(TAG)
+UNPACKED := $(ENVS)/sdist
 SOURCES := setup.py pyproject.toml MANIFEST.in README.md \
 	$(shell find csrc rlxbuf -type f -not -name '*.so' -not -name '*.pyc' -not -path '*/_portable/*')
 
 .PHONY: demo test exhaustive exhaustive-bodies test-interop test-sanitize coverage lint bench bench-growth build wheel
-.PHONY: gpu-check clean
+.PHONY: gpu-check clean prepare
 .SECONDARY:
 $(VERBOSE).SILENT:
 .DEFAULT_GOAL := demo
@@ -49,21 +50,21 @@ coverage: $(ENVS)/coverage/.built
 		python -m coverage run $(ENVS)/test/bin/pytest $(PYTEST_ARGS)
 	$(call in,test) python tests/line_coverage.py $(ENVS)/coverage build/c/coverage
 
-lint: $(ENVS)/lint/.installed
-	$(call in,lint) ruff check .
-	$(call in,lint) ruff format --check .
-	$(call in,lint) cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
-	$(call in,lint) mypy
-	cd $(ENVS) && lint/bin/python -m mypy.stubtest --allowlist ../../.ci/stubtest-allowlist \
+lint: $(ENVS)/test/.lint
+	$(call in,test) ruff check .
+	$(call in,test) ruff format --check .
+	$(call in,test) cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
+	$(call in,test) mypy
+	cd $(ENVS) && test/bin/python -m mypy.stubtest --allowlist ../../.ci/stubtest-allowlist \
 		$(subst /,.,$(basename $(filter %.pyi,$(SOURCES))))
 
-bench: $(ENVS)/bench/.installed
-	$(call in,bench) python bench $(BENCH_ARGS)
+bench: $(ENVS)/interop/.bench
+	$(call in,interop) python bench $(BENCH_ARGS)
 
 # From a folder in which the source tree does not shadow the installed package.
-bench-growth: $(ENVS)/bench/.installed
-	ln -sfn ../../../bench ../../../examples $(ENVS)/bench/
-	cd $(ENVS)/bench && bin/python -m bench.growth $(BENCH_ARGS)
+bench-growth: $(ENVS)/interop/.bench
+	ln -sfn ../../../bench ../../../examples $(ENVS)/interop/
+	cd $(ENVS)/interop && bin/python -m bench.growth $(BENCH_ARGS)
 
 # An in-place build for development. It needs setuptools and Cython in $(PYTHON).
 build:
@@ -82,6 +83,7 @@ clean:
 # Every environment installs the same wheel, built from the sdist, so what is tested is what users get.
 in = PATH="$(CURDIR)/$(ENVS)/$(1)/bin:$$PATH"
 PIP = $(ENVS)/tools/bin/python -m pip --quiet --disable-pip-version-check
+BUILD = $(ENVS)/tools/bin/python -m build --outdir $(ENVS)/dist
 
 $(ENVS)/tools/.ready:
 	$(PYTHON) -m venv $(@D)
@@ -92,8 +94,10 @@ wheel: $(ENVS)/dist/.built
 
 $(ENVS)/dist/.built: $(ENVS)/tools/.ready $(SOURCES)
 	echo "Building rlxbuf, which takes a minute or two; the log is $(ENVS)/build.log"
-	rm -rf $(@D) rlxbuf.egg-info
-	$(ENVS)/tools/bin/python -m build --outdir $(@D) . > $(ENVS)/build.log 2>&1 || { tail -40 $(ENVS)/build.log; exit 1; }
+	rm -rf $(@D) $(UNPACKED) rlxbuf.egg-info
+	mkdir $(UNPACKED)
+	{ $(BUILD) --sdist . && tar -xf $(@D)/*.tar.gz -C $(UNPACKED) --strip-components 1 && $(BUILD) --wheel $(UNPACKED); } \
+		> $(ENVS)/build.log 2>&1 || { tail -40 $(ENVS)/build.log; exit 1; }
 	touch $@
 
 # The environment's name is its dependency group in pyproject.toml; `demo` has only what rlxbuf requires.
@@ -107,12 +111,27 @@ $(ENVS)/%/.installed: $(ENVS)/%/.packages $(ENVS)/dist/.built
 	$(PIP) --python $(@D)/bin/python install --force-reinstall --no-deps $(ENVS)/dist/*.whl
 	touch $@
 
-# An instrumented build; the folder's name is the value of RLXBUF_BUILD.
-$(ENVS)/sanitize/.built $(ENVS)/coverage/.built: $(ENVS)/test/.packages $(SOURCES)
-	RLXBUF_BUILD=$(notdir $(@D)) $(ENVS)/test/bin/python setup.py --quiet build --build-base $(@D) --build-lib $(@D)/lib
+# Two more groups go into the environments that they extend.
+$(ENVS)/test/.lint: $(ENVS)/test/.installed
+$(ENVS)/interop/.bench: $(ENVS)/interop/.installed
+$(ENVS)/test/.lint $(ENVS)/interop/.bench:
+	$(PIP) --python $(@D)/bin/python install --no-compile --group $(@F:.%=%)
 	touch $@
 
 include tests/c/rules.mk
 
 compile.coverage = $(CC) -Og --coverage
 $(eval $(call c_build,coverage))
+
+# Instrumented builds. This one reuses the wheel's translation of the Cython, and the objects of the C tests.
+$(ENVS)/sanitize/.built: $(ENVS)/test/.packages $(ENVS)/dist/.built $(objects.asan)
+	cd $(UNPACKED) && RLXBUF_BUILD=sanitize RLXBUF_CSRC_OBJECTS="$(objects.asan:%=../../../%)" \
+		../test/bin/python setup.py --quiet build --build-base ../sanitize --build-lib ../sanitize/lib
+	touch $@
+
+$(ENVS)/coverage/.built: $(ENVS)/test/.packages $(SOURCES)
+	RLXBUF_BUILD=coverage $(ENVS)/test/bin/python setup.py --quiet build --build-base $(@D) --build-lib $(@D)/lib
+	touch $@
+
+# All that the checks build or install, for `make -j`.
+prepare: $(ENVS)/interop/.bench $(ENVS)/test/.lint $(ENVS)/sanitize/.built

@@ -5,12 +5,13 @@ import shutil
 import sys
 from pathlib import Path
 
+from Cython import __version__ as cython_version
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 CSRC = Path("csrc")
-OWNER_OF_CSRC = "rlxbuf.runtime._native"  # linked into two modules, its state would exist twice
+OWNER_OF_CSRC = "rlxbuf.runtime._core"  # linked into two modules, its state would exist twice
 
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
 VARIANTS = {  # compiler flags, linker flags
@@ -20,6 +21,8 @@ VARIANTS = {  # compiler flags, linker flags
     "coverage": (["-O0", "--coverage"], ["--coverage"]),
 }
 VARIANT = os.environ.get("RLXBUF_BUILD", "release")
+READY_OBJECTS = os.environ.get("RLXBUF_CSRC_OBJECTS", "").split()  # csrc/, if `make` has compiled it for this variant
+FAULTY_CYTHON = ("3.3.0", "3.3.1", "3.3.2")  # for any later one, tests/trust/test_out_of_memory.py tells
 
 DIRECTIVES = {
     "language_level": 3,
@@ -41,7 +44,8 @@ def extension(source: Path) -> Extension:
     owns_csrc = name == OWNER_OF_CSRC
     return Extension(
         name,
-        [str(source), *(sorted(map(str, CSRC.rglob("*.c"))) if owns_csrc else [])],
+        [str(source), *(sorted(map(str, CSRC.rglob("*.c"))) if owns_csrc and not READY_OBJECTS else [])],
+        extra_objects=READY_OBJECTS if owns_csrc else [],
         include_dirs=[str(CSRC), "rlxbuf"],
         depends=sorted(map(str, CSRC.rglob("*.h"))),
         extra_compile_args=[
@@ -60,9 +64,11 @@ def mend_list_comprehensions(generated: Path) -> None:
     """Cython 3.3 frees a comprehension's item twice when the list cannot grow. Leave that to the caller."""
     text = generated.read_text(encoding="utf-8")
     faulty = "int result = PyList_Append(list, x);\n    Py_DECREF(x);"
+    mended = faulty.replace("Py_DECREF", "if (result == 0) Py_DECREF")
     if faulty in text:
-        mended = faulty.replace("Py_DECREF", "if (result == 0) Py_DECREF")
         generated.write_text(text.replace(faulty, mended), encoding="utf-8")
+    elif cython_version in FAULTY_CYTHON and "__Pyx_ListComp_AppendAndDecref" in text and mended not in text:
+        sys.exit(f"mend_list_comprehensions no longer matches {generated}. Fix: update it, or use Cython 3.2.")
 
 
 class Build(build_ext):
@@ -73,25 +79,25 @@ class Build(build_ext):
         self.parallel = self.parallel or os.cpu_count()
 
     def build_extensions(self) -> None:
-        for module in self.extensions:
-            (translated,) = cythonize(
-                [module],
-                build_dir="build/cython",
-                compiler_directives=DIRECTIVES,
-                quiet=True,
-            )
-            module.sources = translated.sources
+        options = {"build_dir": "build/cython", "compiler_directives": DIRECTIVES, "quiet": True}
+        translated = cythonize(self.extensions, nthreads=self.parallel, **options)
+        for module, result in zip(self.extensions, translated, strict=True):
+            module.sources = result.sources
             mend_list_comprehensions(Path(module.sources[0]))
+        self.extensions.sort(key=lambda module: module.name != OWNER_OF_CSRC)  # the slowest starts first
         super().build_extensions()
 
     def run(self) -> None:
         root = Path() if self.inplace else Path(self.build_lib)
         super().run()
-        shutil.copytree(CSRC / "portable", root / "rlxbuf/toolchain/_portable", dirs_exist_ok=True)
+        shipped = root / "rlxbuf/toolchain/_portable"
+        shutil.rmtree(shipped, ignore_errors=True)
+        shutil.copytree(CSRC / "portable", shipped)
 
 
-setup(
-    ext_modules=[extension(source) for source in sorted(Path("rlxbuf").rglob("*.pyx"))],
-    cmdclass={"build_ext": Build},
-    license="MIT",  # in pyproject.toml, setuptools before 77 refuses one form and later ones deprecate the other
-)
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    setup(
+        ext_modules=[extension(source) for source in sorted(Path("rlxbuf").rglob("*.pyx"))],
+        cmdclass={"build_ext": Build},
+        license="MIT",  # no form of it in pyproject.toml suits setuptools both before and after 77
+    )

@@ -49,7 +49,7 @@ def run(rows: list[Row], peers: Peers, effort: Effort, verbose: bool) -> tuple[l
             print("skipped: it needs a peer that is not here", file=sys.stderr)
             continue
         results.append(result)
-        shown = [*result.peers, *filter(None, [result.floor])] if verbose else result.peers[:1]
+        shown = result.peers if verbose else result.peers[:1]
         parts = [f"{peer.name} {time_text(peer.seconds)} ({ratio_text(peer.ratio)})" for peer in shown]
         print(time_text(result.ours.seconds), *parts, sep="\n    " if verbose else "; ", file=sys.stderr)
     return results, failed

@@ -1,4 +1,4 @@
-"""The ratios as bars on a log axis, with their targets."""
+"""The ratios as bars on a log axis."""
 
 import io
 import itertools
@@ -7,16 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from PIL import Image
 
 from bench.report import ratio_text
 from bench.results import Result
 
-COLOURS = {True: "#3b7fc4", False: "#e8892b", None: "#a8adb3"}
-LABELS = {True: "target met", False: "target missed", None: "no target"}
-TARGET: dict[str, Any] = {"marker": "|", "markersize": 11, "markeredgewidth": 2, "color": "black", "linestyle": ""}
+FASTER, SLOWER = "#3b7fc4", "#e8892b"
 TICKS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 ONE_COLUMN_LINES = 40
 
@@ -39,12 +35,10 @@ def draw_column(axes: Any, lines: Sequence[Line], length: int, limits: tuple[flo
     for y, line in enumerate(lines):
         if isinstance(line, str):
             continue
-        peer, target = line.peers[0], line.row.target
-        axes.barh(y, peer.ratio - 1, left=1, height=0.66, color=COLOURS[line.met])
-        if target:
-            axes.plot(target, y, **TARGET)
+        peer = line.peers[0]
+        axes.barh(y, peer.ratio - 1, left=1, height=0.66, color=FASTER if peer.ratio >= 1 else SLOWER)
         label = f"{ratio_text(peer.ratio)}  {peer.name.partition(',')[0]}"
-        axes.text(1.1 * max(peer.ratio, target or 1, 1), y, label, va="center", fontsize=8)
+        axes.text(1.1 * max(peer.ratio, 1), y, label, va="center", fontsize=8)
     labels = [line if isinstance(line, str) else line.row.work.replace("`", "") for line in lines]
     axes.set_yticks(range(len(lines)), labels, fontsize=8.5)
     for label, line in zip(axes.get_yticklabels(), lines, strict=True):
@@ -63,14 +57,11 @@ def draw(results: Sequence[Result], caption: str, path: Path) -> None:
     """Writes a PNG of results that each have a peer."""
     columns = columns_of(results)
     length = max(map(len, columns))
-    marks = [mark for result in results for mark in (1, result.peers[0].ratio, result.row.target or 1)]
+    marks = [mark for result in results for mark in (1, result.peers[0].ratio)]
     figure = Figure(figsize=(max(8, 7 * len(columns)), 1.5 + 0.2 * length), dpi=100, layout="constrained")
     for axes, lines in zip(figure.subplots(1, len(columns), squeeze=False)[0], columns, strict=True):
         draw_column(axes, lines, length, (min(marks) / 1.2, max(marks) * 4))
     figure.suptitle(f"The fastest peer's time divided by rlxbuf's: above 1, rlxbuf is faster\n{caption}", fontsize=10)
-    keys = [Patch(color=COLOURS[met], label=label) for met, label in LABELS.items()]
-    target = Line2D([], [], label="target", **TARGET)
-    figure.legend(handles=[*keys, target], loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     full_colour = io.BytesIO()
     figure.savefig(full_colour, format="png")
     # A palette makes the file small enough to keep in the repository.

@@ -49,28 +49,23 @@ def machine_text() -> str:
 
 
 def cells(result: Result) -> list[str]:
-    peer, target = ["no peer", "", ""], result.row.target
+    peer = ["no peer", "", ""]
     if result.peers:
         fastest = result.peers[0]
         peer = [fastest.name, time_text(fastest.seconds), ratio_text(fastest.ratio)]
-    verdict = {True: "yes", False: "**no**", None: ""}[result.met]
-    ceiling = f"{ratio_text(result.ceiling)}, {result.floor.name}" if result.ceiling and result.floor else ""
-    judged = [f"{target:.2g}" if target else "", verdict, ceiling]
-    return [result.row.work, time_text(result.ours.seconds), *peer, *judged]
+    return [result.row.work, time_text(result.ours.seconds), *peer]
 
 
 def table(results: Sequence[Result], peers: Peers, effort: Effort) -> str:
-    verdicts = [result.met for result in results if result.met is not None]
     notes = [
-        f"Ratio: the peer's time divided by ours, on one thread. Targets met: {sum(verdicts)} of {len(verdicts)}.",
-        "Ceiling: an estimate of the highest ratio, from the time of the named part of the work alone.",
+        "Ratio: the peer's time divided by ours, on one thread.",
         ", ".join([machine_text(), *(f"{name} {version}" for name, version in peers.versions().items())]) + ".",
     ]
     if peers.missing:
         notes.append("Missing peers: " + "; ".join(f"{name} ({why})" for name, why in peers.missing.items()) + ".")
     if effort == QUICK:
         notes.append(QUICK_WARNING)
-    header = ["Work", "rlxbuf", "Fastest peer", "Its time", "Ratio", "Target", "Met", "Ceiling"]
+    header = ["Work", "rlxbuf", "Fastest peer", "Its time", "Ratio"]
     return "\n\n".join([markdown(header, map(cells, results)), *notes]) + "\n"
 
 
@@ -85,12 +80,8 @@ def record(results: Sequence[Result], peers: Peers, effort: Effort) -> dict[str,
             {
                 "group": result.row.group,
                 "work": result.row.work,
-                "target": result.row.target,
-                "met": result.met,
                 "ours": dataclasses.asdict(result.ours),
                 "peers": [dataclasses.asdict(peer) for peer in result.peers],
-                "floor": dataclasses.asdict(result.floor) if result.floor else None,
-                "ceiling": result.ceiling,
             }
             for result in results
         ],

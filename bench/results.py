@@ -12,7 +12,6 @@ from bench.timing import Contender, Effort, race, ratio
 class Row:
     group: str
     work: str
-    target: float | None  # the least ratio that meets it; None for a row given only for context
     build: Callable[[Peers], Iterable[Contender]]  # ours first; none at all where a missing peer supplies the input
 
 
@@ -30,28 +29,14 @@ class Result:
     row: Row
     ours: Entry
     peers: list[Entry]  # fastest first
-    floor: Entry | None = None
-
-    @property
-    def ceiling(self) -> float | None:
-        """The ratio that we would reach by doing no more than the floor does."""
-        return ratio(self.peers[0].rounds, self.floor.rounds) if self.floor and self.peers else None
-
-    @property
-    def met(self) -> bool | None:
-        if self.row.target is None or not self.peers:
-            return None
-        return self.peers[0].ratio >= self.row.target
 
 
 def summarize(row: Row, contenders: Sequence[Contender], times: Sequence[list[float]]) -> Result:
-    ours, *others = (
+    ours, *peers = (
         Entry(contender.name, contender.statement, statistics.median(rounds), ratio(rounds, times[0]), rounds)
         for contender, rounds in zip(contenders, times, strict=True)
     )
-    floor = next((entry for entry, contender in zip(others, contenders[1:], strict=True) if contender.is_floor), None)
-    peers = [entry for entry in others if entry is not floor]
-    return Result(row, ours, sorted(peers, key=lambda peer: peer.ratio), floor)
+    return Result(row, ours, sorted(peers, key=lambda peer: peer.ratio))
 
 
 def measure(row: Row, peers: Peers, effort: Effort) -> Result | None:

@@ -46,6 +46,5 @@ def medians(rows: Sequence[Row], records: Sequence[Record]) -> list[Result]:
         if runs:
             runs.sort(key=lambda run: run["peers"][0]["ratio"] if run["peers"] else 0)
             run = runs[(len(runs) - 1) // 2]
-            floor = Entry(**run["floor"]) if run["floor"] else None
-            results.append(Result(row, Entry(**run["ours"]), [Entry(**peer) for peer in run["peers"]], floor))
+            results.append(Result(row, Entry(**run["ours"]), [Entry(**peer) for peer in run["peers"]]))
     return results

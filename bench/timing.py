@@ -45,7 +45,6 @@ class Contender:
     feed: Sequence[Any] = (None,)  # made beforehand; each call sees the next as `item`, and the checked call the first
     setup: str = "pass"  # runs before each batch, untimed
     self_timed: bool = False  # the statement is an expression whose value is its own time in seconds
-    is_floor: bool = False  # no peer: it does only a part of the work
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ def race(contenders: Sequence[Contender], effort: Effort, *, drop_outclassed: bo
     """
     timers = [checked_timer(contender) for contender in contenders]
     times: list[list[float]] = [[] for _ in timers]
-    peers = [k for k in range(1, len(timers)) if not contenders[k].is_floor]
+    peers = range(1, len(timers))
     running, order, collecting = list(range(len(timers))), random.Random(0), gc.isenabled()
     gc.disable()
     try:

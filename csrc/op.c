@@ -1,6 +1,5 @@
 #include "op.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "body.h"
@@ -10,61 +9,68 @@
 
 enum { LONG_CAST_VALUES = 1 << 19, LINE_BYTES = 64 };
 
-int64_t rlx_op_run_built_in(const rlx_op *op) {
-    switch (op->kind) {
-    case RLX_OP_FILL:
-        rlx_fill(op->fill.dst, op->fill.bytes, &op->fill.value);
-        if (op->fill.half_byte) op->fill.dst[op->fill.bytes] = (char)(op->fill.value.repeated[0] & 0x0F);
+static inline char *lane_of(const rlx_operand *operand, int64_t lane) {
+    return operand->data + (uint64_t)(lane * operand->lane_bits) / 8;
+}
+
+static inline int64_t run_built_in(const rlx_op *op, int64_t begin, int64_t end) {
+    if (op->kind == RLX_OP_RESET_LANES) {
+        if (end - begin == op->lanes) rlx_reset_lanes(&op->reset);
+        else rlx_reset_range(&op->reset, begin, end);
         return 0;
-    case RLX_OP_COPY:
-        rlx_copy(op->copy.dst, op->copy.src, op->copy.bytes);
-        return 0;
-    case RLX_OP_CAST: {
+    }
+    const rlx_operand *dst = op->operands, *src = dst + 1;
+    char *first = lane_of(dst, begin), *last = lane_of(dst, end);
+    if (op->kind == RLX_OP_CAST) {
         const rlx_cast_op *cast = &op->cast;
-        return 1 + rlx_cast(cast->dst, cast->dst_type, cast->src, cast->src_type, cast->count, cast->mode);
+        int64_t bad = rlx_cast(first, cast->dst_type, lane_of(src, begin), cast->src_type, end - begin, cast->mode);
+        return bad < 0 ? 0 : 1 + begin + bad;
     }
-    default:
-        rlx_reset_lanes(&op->reset);
-        return 0;
+    if (op->kind == RLX_OP_COPY) {
+        rlx_copy(first, lane_of(src, begin), end - begin);
+    } else {
+        rlx_fill(first, last - first, &op->fill);
+        if (end * dst->lane_bits & 7) *last = (char)(op->fill.repeated[0] & 0x0F); /* the spare nibble is zero */
     }
+    return 0;
+}
+
+int64_t rlx_op_run_lanes(const rlx_op *op, int64_t begin, int64_t end) {
+    if (op->kind != RLX_OP_KERNEL) return run_built_in(op, begin, end);
+    while (begin < end) begin = rlx_body_advance(op, begin, end);
+    return 0;
 }
 
 static inline int is_long_built_in(const rlx_op *op) {
     switch (op->kind) {
-    case RLX_OP_FILL: return op->fill.bytes >= RLX_PARALLEL_BYTES;
-    case RLX_OP_COPY: return op->copy.bytes >= RLX_PARALLEL_BYTES / 2;
-    case RLX_OP_CAST: return op->cast.count >= LONG_CAST_VALUES;
+    case RLX_OP_FILL: return op->operands->bytes >= RLX_PARALLEL_BYTES;
+    case RLX_OP_COPY: return op->operands->bytes >= RLX_PARALLEL_BYTES / 2;
+    case RLX_OP_CAST: return op->lanes >= LONG_CAST_VALUES;
     default: return rlx_lanes_work(&op->reset) >= RLX_PARALLEL_BYTES;
     }
 }
 
-int64_t rlx_op_run_if_short(const rlx_op *op) {
-    return is_long_built_in(op) ? RLX_OP_IS_LONG : rlx_op_run_built_in(op);
-}
-
 int64_t rlx_op_most_work(const rlx_op *op) {
     switch (op->kind) {
-    case RLX_OP_FILL: return op->fill.bytes / LINE_BYTES;
-    case RLX_OP_COPY: return op->copy.bytes / LINE_BYTES;
-    case RLX_OP_CAST: return op->cast.count / 8;
-    case RLX_OP_RESET_LANES: return op->reset.lanes * op->reset.lane_bytes / LINE_BYTES;
-    default: return !op->call.code->native && rlx_body_is_bounded(&op->call) ? op->call.over : RLX_UNWATCHED_WORK + 1;
+    case RLX_OP_CAST: return op->lanes / 8;
+    case RLX_OP_RESET_LANES: return op->lanes * op->reset.lane_bytes / LINE_BYTES;
+    case RLX_OP_KERNEL: return !op->call.code->native && rlx_body_is_bounded(op) ? op->lanes : RLX_UNWATCHED_WORK + 1;
+    default: return op->operands->bytes / LINE_BYTES;
     }
 }
 
-static int run_native(const rlx_call_op *call, rlx_watch *watch) {
+static int run_native(const rlx_op *op, rlx_watch *watch) {
     rlx_watch_unlock(watch);
     rlx_watch_set_current(NULL); /* it may take the lock and call us */
-    int status = call->code->fn(call->args, call->dims, 0, call->over);
+    int status = op->call.code->fn(op->call.args, op->call.dims, 0, op->lanes);
     rlx_watch_set_current(watch);
     return status;
 }
 
 int64_t rlx_op_run_watched(const rlx_op *op, rlx_watch *watch) {
-    if (op->kind == RLX_OP_KERNEL)
-        return op->call.code->native ? run_native(&op->call, watch) : rlx_body_run(&op->call, watch);
+    if (op->kind == RLX_OP_KERNEL) return op->call.code->native ? run_native(op, watch) : rlx_body_run(op, watch);
     if (is_long_built_in(op)) rlx_watch_unlock(watch);
-    int64_t outcome = rlx_op_run_built_in(op);
+    int64_t outcome = rlx_op_run_lanes(op, 0, op->lanes);
     return watch->stopped ? RLX_OP_STOPPED : outcome;
 }
 
@@ -79,15 +85,14 @@ static __attribute__((noinline)) int64_t run_long(const rlx_op *op) {
 }
 
 int64_t rlx_op_run(const rlx_op *op) {
-    if (op->kind != RLX_OP_KERNEL) return is_long_built_in(op) ? run_long(op) : rlx_op_run_built_in(op);
+    if (op->kind != RLX_OP_KERNEL) return is_long_built_in(op) ? run_long(op) : run_built_in(op, 0, op->lanes);
     if (op->call.code->native) return run_long(op);
     rlx_fp_state saved = rlx_fp_enter();
-    int64_t outcome = rlx_body_run(&op->call, NULL);
+    int64_t outcome = rlx_body_run(op, NULL);
     rlx_fp_leave(saved);
     return outcome;
 }
 
-/* Cloning runs twice over the op: without `memory` to measure it, then to copy it. */
 typedef struct {
     char *memory;
     size_t used;
@@ -104,10 +109,12 @@ static const unsigned char *keep_record(arena *a, const rlx_pattern *value) {
     return value->record ? keep(a, value->record, (size_t)value->record_bytes) : NULL;
 }
 
-static void keep_op(arena *a, const rlx_op *op) {
+size_t rlx_op_clone(void *memory, const rlx_op *op) {
+    arena *a = &(arena){memory, 0};
     rlx_op *kept = keep(a, op, sizeof *op), copy = *op;
+    copy.operands = keep(a, op->operands, (size_t)op->operand_count * sizeof *op->operands);
     if (op->kind == RLX_OP_FILL) {
-        copy.fill.value.record = keep_record(a, &op->fill.value);
+        copy.fill.record = keep_record(a, &op->fill);
     } else if (op->kind == RLX_OP_RESET_LANES) {
         rlx_lane_state *states = keep(a, op->reset.states, (size_t)op->reset.count * sizeof *states);
         for (int k = 0; k < op->reset.count; k++) {
@@ -124,12 +131,5 @@ static void keep_op(arena *a, const rlx_op *op) {
             if (code->value_offset[k] >= 0) copy.call.args[k] = copy.call.values + code->value_offset[k];
     }
     if (kept) *kept = copy;
-}
-
-rlx_op *rlx_op_clone(const rlx_op *op) {
-    arena measure = {NULL, 0};
-    keep_op(&measure, op);
-    arena copy = {malloc(measure.used), 0};
-    if (copy.memory) keep_op(&copy, op);
-    return (rlx_op *)copy.memory;
+    return a->used;
 }

@@ -7,16 +7,18 @@
 
 #include "bytes.h"
 #include "lanes/lanes.h"
+#include "operand.h"
 #include "pace.h"
-#include "portable/scalar.h"
+#include "portable/numeric/scalar.h"
 #include "watch.h"
 
 #define RLX_MAX_PARAMS 256
 #define RLX_MAX_DIMS 64
 #define RLX_MAX_PARAM_BYTES 4096
+#define RLX_MAX_STATES 65536
 
 /* A native function returns a status. A body returns how many indices at the end of the range it has left for another
- * call: one with loops runs only a few at a time, so that its caller can look at the clock. */
+ * call: one with loops runs only a few at a time, so that its caller can read the clock. */
 typedef int (*rlx_kernel_fn)(void *const *args, const int64_t *dims, int64_t begin, int64_t end);
 
 /* A compiled kernel, shared by all its calls. */
@@ -37,23 +39,10 @@ typedef struct {
 typedef enum { RLX_OP_FILL, RLX_OP_COPY, RLX_OP_CAST, RLX_OP_RESET_LANES, RLX_OP_KERNEL } rlx_op_kind;
 
 typedef struct {
-    char *dst;
-    int64_t bytes;
-    rlx_pattern value;
-    int half_byte; /* a last byte follows, of which only the low nibble holds a value */
-} rlx_fill_op;
-
-typedef struct {
-    char *dst;
-    const char *src;
-    int64_t bytes;
     void *dst_context, *src_context; /* set only between two CUDA devices */
 } rlx_copy_op;
 
 typedef struct {
-    char *dst;
-    const char *src;
-    int64_t count;
     rlx_type dst_type, src_type;
     rlx_mode mode;
 } rlx_cast_op;
@@ -63,15 +52,20 @@ typedef struct {
     void **args; /* a scalar's entry points into `values` */
     int64_t *dims;
     char *values;
-    int64_t over, bytes;
+    int64_t bytes; /* of all operands together */
     unsigned grid[3];
 } rlx_call_op;
 
+/* A fill or a cast has a lane for each value, and a copy for each byte. They list their destination, then their source.
+ * A copy alone may have operands that clash, and must then run whole. */
 typedef struct {
     rlx_op_kind kind;
+    int operand_count;
+    rlx_operand *operands;
+    int64_t lanes;
     void *function, *scratch; /* on CUDA: the kernel to launch, and rlx_cuda_scratch_bytes of device memory */
     union {
-        rlx_fill_op fill;
+        rlx_pattern fill;
         rlx_copy_op copy;
         rlx_cast_op cast;
         rlx_lanes reset;
@@ -79,27 +73,24 @@ typedef struct {
     };
 } rlx_op;
 
-#define RLX_OP_IS_LONG INT64_MIN
-#define RLX_OP_STOPPED (INT64_MIN + 1) /* by its watch, with its outputs partly written */
+#define RLX_OP_STOPPED INT64_MIN /* by its watch, with its outputs partly written */
 
 /* Runs an op on the CPU, for a caller that holds the interpreter's lock. Long work releases that and can be stopped.
- * A body's op is not read after that.
  * Returns 0, a native kernel's nonzero status, one more than a cast's first bad index, or RLX_OP_STOPPED. */
 int64_t rlx_op_run(const rlx_op *op);
 
 /* The same, for a caller that has begun a watch and called rlx_fp_enter. */
 int64_t rlx_op_run_watched(const rlx_op *op, rlx_watch *watch);
 
-/* Runs an op that is no kernel, on this thread's watch if it has one. */
-int64_t rlx_op_run_built_in(const rlx_op *op);
-
-/* The same without ever releasing the lock: for an op that is too long for that, it returns RLX_OP_IS_LONG. */
-int64_t rlx_op_run_if_short(const rlx_op *op);
+/* Runs the lanes from `begin` to `end`, each a multiple of 64 or the op's last, and never touches the lock. A kernel
+ * must be a body, after rlx_fp_enter and its `mend_bools`. */
+int64_t rlx_op_run_lanes(const rlx_op *op, int64_t begin, int64_t end);
 
 /* A bound on the op's work, in the unit of RLX_UNWATCHED_WORK. It is over that where there is no bound. */
 int64_t rlx_op_most_work(const rlx_op *op);
 
-/* A copy that owns everything the op points to except the buffers and the kernel. Release it with free. */
-rlx_op *rlx_op_clone(const rlx_op *op);
+/* Copies the op to `memory`, with everything that it points to except the buffers and the kernel. Returns the bytes
+ * that this takes, a multiple of 16; without `memory` it only measures. */
+size_t rlx_op_clone(void *memory, const rlx_op *op);
 
 #endif

@@ -8,13 +8,13 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* Work this long repays letting other Python threads run, and twice this repays waking a worker. */
+/* Work this long is worth releasing the GIL for, and work twice as long is worth waking a worker for. */
 #define RLX_LONG_NS 100000.0f
 
-/* Up to here, reading the precise clock at every call would show. */
+/* Up to here, reading the precise clock at every call would cost a noticeable share. */
 #define RLX_SHORT_NS 5000.0f
 
-/* How many indices of a body without loops, or cache lines of other work, may pass between two looks at the clock. */
+/* How many indices of a body without loops, or cache lines of other work, may run between two readings of the clock. */
 #define RLX_UNWATCHED_WORK 16384
 
 typedef struct {

@@ -17,8 +17,9 @@ int rlx_schedule_append(rlx_schedule *schedule, const rlx_op *op) {
         schedule->ops = ops;
         schedule->capacity = capacity;
     }
-    rlx_op *clone = rlx_op_clone(op);
+    rlx_op *clone = malloc(rlx_op_clone(NULL, op));
     if (!clone) return -1;
+    rlx_op_clone(clone, op);
     schedule->ops[schedule->count++] = clone;
     schedule->most_work += 1 + rlx_smaller(rlx_op_most_work(op), RLX_UNWATCHED_WORK);
     return 0;
@@ -33,8 +34,8 @@ void rlx_schedule_truncate(rlx_schedule *schedule, int64_t count) {
 
 /* No kernel in a short, bounded step is worth timing or sharing out. */
 static inline int64_t run_unwatched(const rlx_op *op) {
-    if (op->kind != RLX_OP_KERNEL) return rlx_op_run_built_in(op);
-    return op->call.code->fn(op->call.args, op->call.dims, 0, op->call.over);
+    if (op->kind != RLX_OP_KERNEL) return rlx_op_run_lanes(op, 0, op->lanes);
+    return op->call.code->fn(op->call.args, op->call.dims, 0, op->lanes);
 }
 
 /* Without a watch, the steps must be short and bounded. */
@@ -59,9 +60,9 @@ static inline __attribute__((always_inline)) void run_steps(const rlx_schedule *
 static int run_until_tick(const rlx_schedule *schedule, int64_t until, float step_ns, rlx_watch *watch,
                           rlx_replayed *done) {
     int is_short = schedule->most_work <= RLX_UNWATCHED_WORK && step_ns != 0 && step_ns <= RLX_SHORT_NS;
-    int64_t tick = rlx_coarse_ns(), between_looks = is_short ? RLX_UNWATCHED_WORK / schedule->most_work : 1;
+    int64_t tick = rlx_coarse_ns(), between_readings = is_short ? RLX_UNWATCHED_WORK / schedule->most_work : 1;
     while (done->steps < until && !done->status) {
-        if (is_short) run_steps(schedule, done->steps + rlx_smaller(between_looks, until - done->steps), NULL, done);
+        if (is_short) run_steps(schedule, done->steps + rlx_smaller(between_readings, until - done->steps), NULL, done);
         else run_steps(schedule, done->steps + 1, watch, done);
         if (rlx_coarse_ns() != tick) return 1;
     }

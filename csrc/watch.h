@@ -1,4 +1,4 @@
-/* What a long call owes the interpreter: its lock, so that other threads can run, and regular checks for Ctrl-C. */
+/* During a long call: releasing the interpreter's lock, so that other threads can run, and checking for Ctrl-C. */
 #ifndef RLX_WATCH_H
 #define RLX_WATCH_H
 

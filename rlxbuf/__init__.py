@@ -4,7 +4,7 @@ The names in this module are the whole public interface; its submodules are priv
 """
 
 try:
-    from rlxbuf.runtime._native import get_num_threads, set_num_threads, simd_level
+    from rlxbuf.runtime._core import get_num_threads, set_num_threads, simd_level
 except ModuleNotFoundError as _error:
     raise ImportError(
         f"rlxbuf's extension modules are not built in {__path__[0]}. "
@@ -33,8 +33,6 @@ from rlxbuf.errors import (
     ProgramWarning,
     ShapeError,
 )
-from rlxbuf.graph._graph import Graph
-from rlxbuf.graph._node import Node
 from rlxbuf.kernel._kernel import Kernel
 from rlxbuf.kernel._params import CudaSource, In, InOut, Out, Scalar
 from rlxbuf.kernel._program import Program
@@ -54,6 +52,26 @@ u4, u8, u16, u32, u64 = _TYPES["u4"], _TYPES["u8"], _TYPES["u16"], _TYPES["u32"]
 f16, bf16, f32, f64 = _TYPES["f16"], _TYPES["bf16"], _TYPES["f32"], _TYPES["f64"]
 f4e2m1, f8e4m3, f8e5m2 = _TYPES["f4e2m1"], _TYPES["f8e4m3"], _TYPES["f8e5m2"]
 c64, c128 = _TYPES["c64"], _TYPES["c128"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rlxbuf.graph._graph import Graph
+    from rlxbuf.graph._node import Node
+else:
+    del TYPE_CHECKING
+
+    def __getattr__(name: str) -> object:
+        if name not in ("Graph", "Node"):
+            raise AttributeError(f"module 'rlxbuf' has no attribute {name!r}")
+        from rlxbuf.graph._graph import Graph
+        from rlxbuf.graph._node import Node
+
+        globals().update(Graph=Graph, Node=Node)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 # `bool` is left out, so that a star import does not hide Python's.
 __all__ = [

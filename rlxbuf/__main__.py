@@ -4,7 +4,7 @@ import importlib.metadata
 import platform
 
 import rlxbuf
-from rlxbuf.runtime._native import simd_levels
+from rlxbuf.runtime._core import simd_levels
 from rlxbuf.toolchain import _cache, _cc, _nvrtc
 
 

@@ -1,5 +1,6 @@
-# The types of csrc/ and its stateless inline functions. Whatever has state is reached through runtime/_native.pxd.
+# The types of csrc/ and its stateless inline functions. Whatever has state is reached through runtime/_core.pxd.
 
+from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 
@@ -8,7 +9,6 @@ cdef extern from "sizes.h" nogil:
     int64_t rlx_shape_count(const int64_t *shape, int rank)
     int64_t rlx_packed_bytes(int64_t count, int64_t bits)
     int64_t rlx_shape_bytes(const int64_t *shape, int rank, int64_t bits)
-    bint rlx_overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes)
     int64_t rlx_divide_up(int64_t a, int64_t b)
 
 
@@ -21,7 +21,7 @@ cdef extern from "layout.h" nogil:
     rlx_layout_verdict rlx_plan_output(rlx_output_layout *layout, uint64_t full_size, uint64_t start, uint64_t stop)
 
 
-cdef extern from "portable/scalar.h" nogil:
+cdef extern from "portable/numeric/scalar.h" nogil:
     ctypedef enum rlx_type:
         RLX_BOOL, RLX_I8, RLX_I16, RLX_I32, RLX_I64, RLX_U8, RLX_U16, RLX_U32, RLX_U64, RLX_F16, RLX_BF16, RLX_F32
         RLX_F64, RLX_F8E4M3, RLX_F8E5M2, RLX_I4, RLX_U4, RLX_F4E2M1
@@ -46,7 +46,7 @@ cdef extern from "portable/scalar.h" nogil:
     bint rlx_is_lossless(rlx_type source, rlx_type target)
 
 
-cdef extern from "portable/lane_launch.h":
+cdef extern from "portable/cuda/lane_launch.h":
     enum: RLX_LANE_VALUE_BYTES
 
 
@@ -55,9 +55,24 @@ cdef extern from "alloc.h" nogil:
         int64_t allocations, live_blocks, live_bytes, pooled_bytes
 
 
+cdef extern from "operand.h" nogil:
+    ctypedef enum rlx_access:
+        RLX_READS, RLX_WRITES, RLX_UPDATES
+    ctypedef struct rlx_operand:
+        char *data
+        int64_t nbytes "bytes"
+        int64_t lane_bits
+        rlx_access access
+        int argument
+        PyObject *owner
+        PyObject *allocation  # None for plain host memory
+    const rlx_operand *rlx_clash_with(const rlx_operand *operand, const rlx_operand *others, int count)
+    bint rlx_find_clash(rlx_operand *operands, int count, int *arguments)
+
+
 cdef extern from "op.h" nogil:
-    enum: RLX_PATTERN_BYTES, RLX_MAX_PARAMS, RLX_MAX_DIMS, RLX_MAX_PARAM_BYTES
-    const int64_t RLX_OP_IS_LONG, RLX_OP_STOPPED
+    enum: RLX_PATTERN_BYTES, RLX_MAX_PARAMS, RLX_MAX_DIMS, RLX_MAX_PARAM_BYTES, RLX_MAX_STATES
+    const int64_t RLX_OP_STOPPED
 
     ctypedef struct rlx_pattern:
         const unsigned char *record
@@ -79,7 +94,7 @@ cdef extern from "op.h" nogil:
         rlx_pattern value
     ctypedef struct rlx_lanes:
         rlx_mask mask
-        int64_t lanes
+        int64_t lanes, lane_bytes
         bint mask_is_state
         int count
         const rlx_lane_state *states
@@ -98,21 +113,10 @@ cdef extern from "op.h" nogil:
 
     ctypedef enum rlx_op_kind:
         RLX_OP_FILL, RLX_OP_COPY, RLX_OP_CAST, RLX_OP_RESET_LANES, RLX_OP_KERNEL
-    ctypedef struct rlx_fill_op:
-        char *dst
-        int64_t nbytes "bytes"
-        rlx_pattern value
-        bint half_byte
     ctypedef struct rlx_copy_op:
-        char *dst
-        const char *src
-        int64_t nbytes "bytes"
         void *dst_context
         void *src_context
     ctypedef struct rlx_cast_op:
-        char *dst
-        const char *src
-        int64_t count
         rlx_type dst_type, src_type
         rlx_mode mode
     ctypedef struct rlx_call_op:
@@ -120,14 +124,16 @@ cdef extern from "op.h" nogil:
         void **args
         int64_t *dims
         char *values
-        int64_t over
         int64_t nbytes "bytes"
         unsigned grid[3]
     ctypedef struct rlx_op:
         rlx_op_kind kind
+        int operand_count
+        rlx_operand *operands
+        int64_t lanes
         void *function
         void *scratch
-        rlx_fill_op fill
+        rlx_pattern fill
         rlx_copy_op copy
         rlx_cast_op cast
         rlx_lanes reset

@@ -74,15 +74,15 @@ cdef extern from *:
     # Makes the base's public methods the class's own. CPython takes its fast call only for a method of the exact type.
     int adopt_methods "rlx_adopt_methods"(object cls) except -1
 
-    # Sends the calls of a `def` to `shortcut`, which passes all but the plainest on to the returned function. Cython
-    # counts a reference to every argument and default, and that is up to a sixth of the time of a short call.
+    # Replaces a `def` with `shortcut`, and returns the original for it to call when there are keywords. Cython
+    # counts a reference to every argument and default, which is up to a sixth of the time of a short call.
     FastCall add_shortcut "rlx_add_shortcut"(object function, FastCall shortcut)
 
-    # Reads a plain int under 2**30 in magnitude without a call. False for anything else, which takes the slow way.
+    # Reads a plain int under 2**30 in magnitude without a call. Returns False for anything else.
     bint read_small_int "rlx_read_small_int"(PyObject *value, int64_t *result)
 
 
 cdef inline void seal(object cls) noexcept:
-    # Python can then make no half-built instance. `cls.__new__(cls)` still works inside the defining module, where
+    # Stops Python from making an uninitialised instance. `cls.__new__(cls)` still works inside the defining module, where
     # Cython calls the allocator directly.
     set_constructor(cls, NULL)

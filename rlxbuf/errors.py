@@ -18,6 +18,16 @@ def _advise(message: str, fix: str) -> str:
     return f"{message}. Fix: {fix}."
 
 
+def _about(subject: str, error: Exception) -> Exception:
+    """``error`` as its caller should report it: a new one, whose message begins with what it is about."""
+    if not isinstance(error, Error) and type(error) not in (TypeError, BufferError):  # another library's own kind
+        error.add_note(f"It concerns {subject}.")
+        return error
+    named = type(error)(f"{subject}: {error}")
+    vars(named).update(vars(error))
+    return named
+
+
 class DTypeError(Error, TypeError):
     """The element type is wrong or unsupported."""
 

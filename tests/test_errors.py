@@ -66,3 +66,33 @@ def test_an_error_of_two_kinds_pickles_as_both(cuda, provoke, also):
         assert isinstance(again, rb.DeviceError)
         assert isinstance(again, also)
         assert str(again) == str(caught.value)
+
+
+@pytest.mark.parametrize("wrong", ["v", "k"])
+def test_every_call_gives_a_wrong_argument_the_same_name(wrong):
+    params = [rb.Out("y", rb.f32, 1), rb.In("v", rb.f32, 1), rb.Scalar("k", rb.u8)]
+    program, graph = rb.Program("step", params, body="y[0] = v[0] + k;"), rb.Graph("g")
+    dtype, k = (rb.f64, 1) if wrong == "v" else (rb.f32, 256)
+    calls = {
+        "step.run": lambda: program.compile().run(rb.empty(1, rb.f32), rb.empty(1, dtype), k),
+        "dispatch of 'step'": lambda: rb.backend().dispatch(program, [rb.empty(1, dtype), k]),
+        "call of 'step'": lambda: graph.call(program, graph.input("v", 1, dtype), k),
+    }
+    for name, call in calls.items():
+        with pytest.raises(rb.Error, match=f"^{name}: argument {'yvk'.index(wrong) + 1} '{wrong}'"):
+            call()
+
+
+def test_another_librarys_error_keeps_its_kind_and_its_arguments():
+    class Refusal(BufferError):
+        def __init__(self, code, reason):
+            super().__init__(code, reason)
+
+    class Producer:
+        @property
+        def __cuda_array_interface__(self):
+            raise Refusal(3, "busy")
+
+    with pytest.raises(Refusal) as refusal:
+        rb.reset_lanes([Producer()], 0, rb.zeros(1, rb.bool))
+    assert (refusal.value.args, refusal.value.__notes__) == ((3, "busy"), ["It concerns reset_lanes: state[0]."])

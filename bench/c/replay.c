@@ -24,7 +24,7 @@ static void run_directly(void *context, int64_t calls) {
     const chain *work = context;
     while (calls--)
         for (const rlx_op *op = work->ops; op < work->ops + KERNELS; op++)
-            op->call.code->fn(op->call.args, op->call.dims, 0, op->call.over);
+            op->call.code->fn(op->call.args, op->call.dims, 0, op->lanes);
 }
 
 static void run_ops(void *context, int64_t calls) {
@@ -53,8 +53,8 @@ void bench_replay(void) {
     memcpy(expected, sums, sizeof expected);
     for (int k = 0; k < KERNELS; k++) {
         args[k][0] = sums + k * VALUES, args[k][1] = b, args[k][2] = sums + (k + 1) * VALUES;
-        work.ops[k].kind = RLX_OP_KERNEL;
-        work.ops[k].call = (rlx_call_op){.code = &code, .args = args[k], .dims = &n, .over = n, .bytes = 3 * 4 * n};
+        work.ops[k].kind = RLX_OP_KERNEL, work.ops[k].lanes = n;
+        work.ops[k].call = (rlx_call_op){.code = &code, .args = args[k], .dims = &n, .bytes = 3 * 4 * n};
         require(rlx_schedule_append(&work.schedule, &work.ops[k]) == 0, "memory for the schedule");
         for (int i = 0; i < VALUES; i++) expected[i] += b[i];
     }

@@ -10,7 +10,7 @@ import rlxbuf as rb
 from bench.data import Array, aligned, floats
 from bench.peers import Peers
 from bench.results import Row
-from bench.rows import adders, floors
+from bench.rows import adders
 from bench.timing import Contender
 
 COUNT, CHAIN = 16, 10
@@ -36,7 +36,6 @@ class Addition:
 def own_arrays(peers: Peers) -> Iterator[Contender]:
     work = Addition()
     yield work.ours(rb.wrap)
-    yield floors.idle_call()
     if numba := peers.load("numba"):
         yield work.entry("numba", "add(a, b, out)", np.asarray, add=adders.for_numba(numba))
     if tvm_ffi := peers.load("tvm-ffi"):
@@ -55,12 +54,12 @@ def own_arrays(peers: Peers) -> Iterator[Contender]:
 
 
 def new_buffers(peers: Peers) -> Iterator[Contender]:
-    """The kernel meets 64 sets of buffers in turn, which is more than it remembers."""
+    """The kernel meets 1,024 sets of buffers in turn, which is more than rlxbuf remembers."""
     work = Addition()
 
     def entry(name: str, callee: str, view: Callable[[Array], Any], **names: Any) -> Contender:
         contender = work.entry(name, f"{callee}(item, b, out)", view, **names)
-        contender.feed = [view(work.a) for _ in range(64)]
+        contender.feed = [view(work.a) for _ in range(1024)]
         return contender
 
     yield entry("rlxbuf", "kernel.run", rb.wrap, kernel=adders.PROGRAM.compile())
@@ -71,7 +70,6 @@ def new_buffers(peers: Peers) -> Iterator[Contender]:
 def raw_pointers(peers: Peers) -> Iterator[Contender]:
     work, statement = Addition(), f"add(a, b, out, {COUNT})"
     yield work.ours(rb.wrap)
-    yield floors.idle_call()
     if cffi := peers.load("cffi"):
         module = adders.for_cffi(cffi)
         yield work.entry("cffi", statement, lambda x: module.ffi.cast("float *", x.ctypes.data), add=module.lib.add)
@@ -84,7 +82,6 @@ def raw_pointers(peers: Peers) -> Iterator[Contender]:
 def numpy_arrays(peers: Peers) -> Iterator[Contender]:
     work = Addition()
     yield work.ours(np.asarray)
-    yield floors.idle_call()
     if numba := peers.load("numba"):
         yield work.entry("numba", "add(a, b, out)", np.asarray, add=adders.for_numba(numba))
     if tvm_ffi := peers.load("tvm-ffi"):
@@ -98,7 +95,6 @@ def torch_tensors(peers: Peers) -> Iterator[Contender]:
         return
     work = Addition()
     yield work.ours(torch.from_numpy)
-    yield floors.tensor_flags(*map(torch.from_numpy, (work.a, work.b, work.out)))
     yield work.entry("PyTorch", "add(a, b, out=out)", torch.from_numpy, add=torch.add)
     if tvm_ffi := peers.load("tvm-ffi"):
         yield work.entry("tvm-ffi", "add(a, b, out)", torch.from_numpy, add=adders.for_tvm_ffi(tvm_ffi))
@@ -144,13 +140,13 @@ def replay(peers: Peers, *, fused: bool) -> Iterator[Contender]:
 
 row = partial(Row, "Kernel calls")
 ROWS = [
-    row("`kernel.run`, three 16-float buffers", 6, own_arrays),
-    row("`kernel.run` on other buffers at each call", None, new_buffers),
-    row("`kernel.run` against unchecked pointers", 3, raw_pointers),
-    row("`kernel.run` on NumPy arrays", 4, numpy_arrays),
-    row("`kernel.run` on PyTorch tensors", 1, torch_tensors),
-    row("`dispatch_f32_into`, three 16-float buffers", 3, partial(dispatch, view=rb.wrap)),
-    row("`dispatch_f32_into` on NumPy arrays", None, partial(dispatch, view=np.asarray)),
-    row("`replay` of ten kernels", 25, partial(replay, fused=False)),
-    row("`replay` of ten against one fused function", None, partial(replay, fused=True)),
+    row("`kernel.run`, three 16-float buffers", own_arrays),
+    row("`kernel.run` on other buffers at each call", new_buffers),
+    row("`kernel.run` against unchecked pointers", raw_pointers),
+    row("`kernel.run` on NumPy arrays", numpy_arrays),
+    row("`kernel.run` on PyTorch tensors", torch_tensors),
+    row("`dispatch_f32_into`, three 16-float buffers", partial(dispatch, view=rb.wrap)),
+    row("`dispatch_f32_into` on NumPy arrays", partial(dispatch, view=np.asarray)),
+    row("`replay` of ten kernels", partial(replay, fused=False)),
+    row("`replay` of ten against one fused function", partial(replay, fused=True)),
 ]

@@ -1,7 +1,6 @@
 """A CartPole step with auto-reset under random actions, which end an episode about every 22 steps."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -76,16 +75,6 @@ def contenders(n: int, peers: Peers) -> Iterator[Contender]:
         ticks.append(tick)
     yield entry("rlxbuf", "item.replay()", {key: getattr(envs, key).numpy() for key in after}, ticks)
 
-    # Without resets the poles would spin out of the sine's range, but the time is the same for every value.
-    alone, steps = CartPoles(n), []
-    for action in actions:
-        alone.action = rb.wrap(action)
-        with rb.capture() as tick:
-            alone.step()
-        steps.append(tick)
-    floor = entry("physics", "item.replay()", {key: getattr(alone, key).numpy() for key in after}, steps)
-    yield replace(floor, check=lambda _: np.array_equal(alone.done.numpy(), after["done"]), is_floor=True)
-
     if numba := peers.load("numba"):
         pack, fields = cartpole_numba.packed_fields(n)
         step = cartpole_numba.compile_step(numba, n, MAX_STEPS)
@@ -103,7 +92,4 @@ def contenders(n: int, peers: Peers) -> Iterator[Contender]:
         yield Contender("Gymnasium", "envs.step(item)", {"envs": vector}, is_right, feed=list(actions))
 
 
-ROWS = [
-    Row("Whole programs", f"CartPole step and reset, {n} environments", target, partial(contenders, n))
-    for n, target in ((64, 3), (4096, 2))
-]
+ROWS = [Row("Whole programs", f"CartPole step and reset, {n} environments", partial(contenders, n)) for n in (64, 4096)]

@@ -10,7 +10,6 @@ import rlxbuf as rb
 from bench.data import KI, MI, Array, aligned, count_text, floats
 from bench.peers import Peers
 from bench.results import Row
-from bench.rows import floors
 from bench.timing import Contender
 
 NUMKONG_NAMES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "f8e4m3": "e4m3", "f8e5m2": "e5m2"}
@@ -54,8 +53,6 @@ def against_peers(source: str, target: str, count: int, peers: Peers) -> Iterato
     work = Cast(source, target, count)
     src, dst = work.src, work.dst
     yield work.ours("rlxbuf", "saturate")
-    if target == "f32" and count == 64 * KI:  # from the cache; larger outputs are held against memcpy
-        yield floors.stores(dst)
     provider = "NumPy" if "f16" in (source, target) else "ml_dtypes"
     if peers.load(provider):
         yield work.entry(provider, "dst[...] = src", dst=dst, src=src)
@@ -93,30 +90,20 @@ def with_reference(build: Any, source: str, target: str, count: int, peers: Peer
         yield from build(source, target, count, peers)
 
 
-def rows(group: str, build: Any, count: int, targets: dict[tuple[str, str], float]) -> list[Row]:
+def rows(group: str, build: Any, count: int, pairs: list[tuple[str, str]]) -> list[Row]:
     suffix = {against_peers: "", against_memcpy: ", against `memcpy`", against_saturate: ", checked"}[build]
     return [
-        Row(group, f"{a} to {b}, {count_text(count)}{suffix}", target, partial(with_reference, build, a, b, count))
-        for (a, b), target in targets.items()
+        Row(group, f"{a} to {b}, {count_text(count)}{suffix}", partial(with_reference, build, a, b, count))
+        for a, b in pairs
     ]
 
 
-TARGETS = {
-    ("f32", "f16"): 1.0,
-    ("f16", "f32"): 1.0,
-    ("f32", "bf16"): 1.0,
-    ("bf16", "f32"): 1.0,
-    ("f32", "f8e4m3"): 2.0,
-    ("f8e4m3", "f32"): 2.0,
-    ("f32", "f8e5m2"): 2.0,
-    ("f8e5m2", "f32"): 2.0,
-    ("f32", "f4e2m1"): 6.0,
-}
-NARROWING = [pair for pair in TARGETS if pair[0] == "f32"]
+NARROWING = [("f32", narrow) for narrow in ("f16", "bf16", "f8e4m3", "f8e5m2", "f4e2m1")]
+PAIRS = [*NARROWING, *((narrow, wide) for wide, narrow in NARROWING[:-1])]
 ROWS = [
-    *rows("Casts", against_peers, KI, dict.fromkeys(NARROWING[:3], 2.2)),
-    *rows("Casts", against_peers, 64 * KI, TARGETS),
-    *rows("Casts", against_peers, 16 * MI, dict.fromkeys(TARGETS, 1.0)),
-    *rows("Casts against their limits", against_memcpy, 16 * MI, dict.fromkeys(TARGETS, 0.7)),
-    *rows("Casts against their limits", against_saturate, 64 * KI, dict.fromkeys(NARROWING, 1 / 1.3)),
+    *rows("Casts", against_peers, KI, NARROWING[:3]),
+    *rows("Casts", against_peers, 64 * KI, PAIRS),
+    *rows("Casts", against_peers, 16 * MI, PAIRS),
+    *rows("Casts against their limits", against_memcpy, 16 * MI, PAIRS),
+    *rows("Casts against their limits", against_saturate, 64 * KI, NARROWING),
 ]

@@ -10,7 +10,6 @@ import rlxbuf as rb
 from bench.data import MI, aligned, floats
 from bench.peers import Peers
 from bench.results import Row
-from bench.rows import floors
 from bench.timing import Contender
 
 PAGE = 4096
@@ -23,7 +22,6 @@ def small_block(function: str, peers: Peers) -> Iterator[Contender]:
 
     entry = partial(Contender, check=is_right)
     yield entry("rlxbuf", "make(64, f32)", {"make": getattr(rb, function), "f32": rb.f32})
-    yield floors.new_float()
     if peers.load("NumPy"):
         yield entry("NumPy", "make(64, f32)", {"make": getattr(np, function), "f32": np.dtype(np.float32)})
     if numkong := peers.load("NumKong"):
@@ -89,7 +87,6 @@ def copy(peers: Peers) -> Iterator[Contender]:
     src, dst = floats(64), aligned(64)
     entry = partial(Contender, check=lambda _: np.array_equal(dst, src), prepare=partial(dst.fill, np.nan))
     yield entry("rlxbuf", "dst.copy_from(src)", {"dst": rb.wrap(dst), "src": rb.wrap(src)})
-    yield floors.idle_call()
     if peers.load("memoryview"):
         yield entry("memoryview", "dst[whole] = src", {"dst": dst.data, "src": src.data, "whole": slice(None)})
     if peers.load("NumPy"):
@@ -102,8 +99,6 @@ def decode(nbytes: int, peers: Peers, *, against_memcpy: bool = False) -> Iterat
     data, dst = floats(nbytes // 4).tobytes(), aligned(nbytes // 4)
     entry = partial(Contender, check=lambda _: dst.tobytes() == data, prepare=partial(dst.fill, np.nan))
     yield entry("rlxbuf", "dst.decode_from(data)", {"dst": rb.wrap(dst), "data": data})
-    if not against_memcpy:
-        yield floors.idle_call()
     if against_memcpy or peers.load("memoryview"):
         names = {"dst": dst.view(np.uint8).data, "data": data, "whole": slice(None)}
         yield entry("memcpy" if against_memcpy else "memoryview", "dst[whole] = data", names)
@@ -158,15 +153,15 @@ def dlpack_export(peers: Peers) -> Iterator[Contender]:
 
 row = partial(Row, "Memory")
 ROWS = [
-    row("`empty`, 256 B", 2.2, partial(small_block, "empty")),
-    row("`zeros`, 256 B", 1.4, partial(small_block, "zeros")),
-    row("`empty`, 64 MiB, each page touched", 1.0, large_block),
-    row("`view`", 1.2, partial(view, "view")),
-    row("`reshape`", 1.2, partial(view, "reshape")),
-    row("slice", 1.2, partial(view, "slice")),
-    row("`copy_from`, 256 B", 1.5, copy),
-    row("`decode_from`, 64 B", 1.5, partial(decode, 64)),
-    row("`decode_from`, 1 MiB, against `memcpy`", 0.9, partial(decode, MI, against_memcpy=True)),
-    row("`from_dlpack`", 1.0, dlpack_import),
-    row("`__dlpack__`", 1.0, dlpack_export),
+    row("`empty`, 256 B", partial(small_block, "empty")),
+    row("`zeros`, 256 B", partial(small_block, "zeros")),
+    row("`empty`, 64 MiB, each page touched", large_block),
+    row("`view`", partial(view, "view")),
+    row("`reshape`", partial(view, "reshape")),
+    row("slice", partial(view, "slice")),
+    row("`copy_from`, 256 B", copy),
+    row("`decode_from`, 64 B", partial(decode, 64)),
+    row("`decode_from`, 1 MiB, against `memcpy`", partial(decode, MI, against_memcpy=True)),
+    row("`from_dlpack`", dlpack_import),
+    row("`__dlpack__`", dlpack_export),
 ]

@@ -11,7 +11,6 @@ import rlxbuf as rb
 from bench.data import Array, floats, masks
 from bench.peers import Peers
 from bench.results import Row
-from bench.rows import floors
 from bench.timing import Contender
 
 FIELDS = 6
@@ -19,19 +18,26 @@ SPARE_LANES = 20  # after each field, so that the fields do not all fall on the 
 
 
 class Reset:
-    """One arena for all contenders: the states, then what they are reset to."""
+    """One arena for all contenders: the states, what they are reset to, and where they are saved."""
 
     def __init__(self, lanes: int, width: int, share: float) -> None:
-        self.arena, self.masks = floats((2, FIELDS, lanes + SPARE_LANES, width)), masks(lanes, share)
-        self.states, self.fresh = self.arena[:, :, :lanes]
-        self.before = self.states.copy()
+        self.arena, self.masks = floats((3, FIELDS, lanes + SPARE_LANES, width)), masks(lanes, share)
+        self.states, self.fresh = self.arena[:2, :, :lanes]
+        self.before = self.arena.copy()
         self.expected = np.where(self.masks[0][:, None], self.fresh, self.states)
+        self.also_expected = self.fresh, self.fresh.copy()  # another array, and what it must then hold
         self.our_states, self.our_fresh = [*map(rb.wrap, self.states)], [*map(rb.wrap, self.fresh)]
         self.our_masks = [*map(rb.wrap, self.masks)]
 
     def entry(self, name: str, statement: str, feed: Sequence[Any], **names: Any) -> Contender:
-        restore = partial(np.copyto, self.states, self.before)
-        return Contender(name, statement, names, lambda _: np.array_equal(self.states, self.expected), restore, feed)
+        return Contender(name, statement, names, self.is_right, partial(np.copyto, self.arena, self.before), feed)
+
+    def is_right(self, _: object) -> bool:
+        return np.array_equal(self.states, self.expected) and np.array_equal(*self.also_expected)
+
+    def packed(self) -> Array:
+        """The arena as numba takes it."""
+        return self.arena.reshape(-1).view(np.complex128)
 
     def eager(self) -> Contender:
         names = {"reset_lanes": rb.reset_lanes, "states": self.our_states, "fresh": self.our_fresh}
@@ -58,15 +64,18 @@ class Reset:
 
 
 @cache
-def numba_resets(numba: Any, lanes: int, width: int) -> dict[str, Any]:
+def numba_resets(numba: Any, lanes: int, width: int, form: str = "") -> dict[str, Any]:
     """Tuned: two arguments, constant sizes, unsigned indices, eight mask bytes a test and 16 bytes a move."""
     trailing_zeros = importlib.import_module("numba.cpython.unsafe.numbers").trailing_zeros
     u64, moves, stride = np.uint64, width // 4, lanes + SPARE_LANES
+    saves, zeroes = form == "save", form == "scalar"
 
     def copy_row(arena: Array, field: int, lane: int) -> None:
         at = (field * stride + lane) * moves
         for k in range(moves):
-            arena[u64(at + k)] = arena[u64(at + k + FIELDS * stride * moves)]
+            if saves:
+                arena[u64(at + k + 2 * FIELDS * stride * moves)] = arena[u64(at + k)]
+            arena[u64(at + k)] = 0j if zeroes else arena[u64(at + k + FIELDS * stride * moves)]
 
     copy = numba.njit(inline="always")(copy_row)
 
@@ -93,14 +102,12 @@ def numba_resets(numba: Any, lanes: int, width: int) -> dict[str, Any]:
 def against_peers(lanes: int, width: int, share: float, peers: Peers, *, eager: bool) -> Iterator[Contender]:
     work = Reset(lanes, width, share)
     yield work.eager() if eager else work.replayed()
-    if share < 1:
-        yield floors.idle_call() if lanes <= 64 else floors.cache_lines(work.arena, work.masks)
     if numba := peers.load("numba"):
-        arena, words = work.arena.reshape(-1).view(np.complex128), [mask.view(np.int64) for mask in work.masks]
+        arena, words = work.packed(), [mask.view(np.int64) for mask in work.masks]
         for form, reset in numba_resets(numba, lanes, width).items():
             yield work.entry(f"numba, {form}", "reset(arena, item)", words, reset=reset, arena=arena)
     if peers.load("NumPy"):
-        states, fresh = work.arena.view(f"V{4 * width}")[:, :, :lanes, 0]  # a lane is one item
+        states, fresh = work.arena.view(f"V{4 * width}")[:2, :, :lanes, 0]  # a lane is one item
         statement = "lanes = item.nonzero()[0]\nfor state, fresh in fields: state[lanes] = fresh.take(lanes)"
         yield work.entry("NumPy, index list", statement, work.masks, fields=[*zip(states, fresh, strict=True)])
         names = {"copyto": np.copyto, "states": states, "fresh": fresh}
@@ -117,22 +124,50 @@ def graph_against_capture(lanes: int, width: int, _: Peers) -> Iterator[Contende
     yield work.replayed("captured call")
 
 
-def row(lanes: int, width: int, share: float, target: float, *, eager: bool = False) -> Row:
+def in_form(form: str, peers: Peers) -> Iterator[Contender]:
+    """Eager 64 x 8 resets, called in other ways than with two lists of buffers."""
+    work = Reset(64, 8, 0.01)
+    chosen, saved, feed = work.masks[0][:, None], work.arena[2, :, :64], work.our_masks
+    names = {"reset_lanes": rb.reset_lanes, "states": work.our_states, "fresh": work.our_fresh}
+    ours, theirs = "reset_lanes(states, fresh, item)", "reset(arena, item)"
+    if form == "scalar":
+        ours, work.expected = "reset_lanes(states, 0.0, item)", np.where(chosen, 0, work.states)
+    elif form == "save":
+        ours, names["saved"] = "reset_lanes(states, fresh, item, save=saved)", [*map(rb.wrap, saved)]
+        work.also_expected = (saved, np.where(chosen, work.states, saved))
+    elif form == "arrays":
+        names["states"], names["fresh"], feed = [*work.states], [*work.fresh], work.masks
+    words: Sequence[Any] = [mask.view(np.int64) for mask in work.masks]
+    if form == "alternating":
+        sets = [work, Reset(64, 8, 0.01)]
+        feed = [(sets[k % 2].our_states, sets[k % 2].our_fresh, mask) for k, mask in enumerate(feed)]
+        words = [(sets[k % 2].packed(), each) for k, each in enumerate(words)]
+        ours, theirs = (
+            "states, fresh, mask = item; reset_lanes(states, fresh, mask)",
+            "arena, mask = item; reset(arena, mask)",
+        )
+    yield work.entry("rlxbuf", ours, feed, **names)
+    if numba := peers.load("numba"):
+        for order, reset in numba_resets(numba, 64, 8, form).items():
+            yield work.entry(f"numba, {order}", theirs, words, reset=reset, arena=work.packed())
+
+
+def row(lanes: int, width: int, share: float, *, eager: bool = False) -> Row:
     work = f"reset {lanes} x {width}, {share:.0%}, {'eager' if eager else 'replayed'}"
-    return Row(GROUP, work, target, partial(against_peers, lanes, width, share, eager=eager))
+    return Row(GROUP, work, partial(against_peers, lanes, width, share, eager=eager))
 
 
 GROUP = "Lane reset, six fields"
+SIZES = (64, 8), (4096, 64), (65536, 4)
+FORMS = {
+    "scalar": "to a scalar",
+    "save": "with `save=`",
+    "arrays": "on NumPy arrays",
+    "alternating": "two sets in turn",
+}
 ROWS = [
-    row(64, 8, 0.01, 6),
-    row(64, 8, 0.01, 2, eager=True),
-    row(4096, 64, 0.01, 1.7),
-    row(4096, 64, 0.01, 1.7, eager=True),
-    row(65536, 4, 0.01, 3),
-    row(65536, 4, 0.01, 3, eager=True),
-    row(64, 8, 1, 1),
-    row(4096, 64, 1, 1),
-    row(65536, 4, 1, 1),
-    Row(GROUP, "reset 64 x 8, 1%, as a `Graph`", 1 / 1.1, partial(graph_against_capture, 64, 8)),
-    Row(GROUP, "reset 4096 x 64, 1%, as a `Graph`", 1 / 1.1, partial(graph_against_capture, 4096, 64)),
+    *(row(*size, 0.01, eager=eager) for size in SIZES for eager in (False, True)),
+    *(Row(GROUP, f"reset 64 x 8, 1%, eager, {text}", partial(in_form, form)) for form, text in FORMS.items()),
+    *(row(*size, 1) for size in SIZES),
+    *(Row(GROUP, f"reset {n} x {w}, 1%, as a `Graph`", partial(graph_against_capture, n, w)) for n, w in SIZES[:2]),
 ]

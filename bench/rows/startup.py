@@ -29,6 +29,6 @@ def contenders(peer: str, peers: Peers) -> Iterator[Contender]:
 
 
 ROWS = [
-    Row("Whole programs", "`import`", 10, partial(contenders, "NumPy")),
-    Row("Whole programs", "`import` against cffi", None, partial(contenders, "cffi")),
+    Row("Whole programs", "`import`", partial(contenders, "NumPy")),
+    Row("Whole programs", "`import` against cffi", partial(contenders, "cffi")),
 ]

@@ -24,17 +24,17 @@ WIDENING_LOAD(load_f32_as_f64, float, f64v)
 
 /* The two f16 conversions are too long to repeat in every kernel. */
 __attribute__((noinline)) static u32v widen_f16(u32v v) {
-    uint32_t lanes[LANES];
-    memcpy(lanes, &v, sizeof v);
-    for (int k = 0; k < LANES; k++) lanes[k] = rlx_f16_bits_to_f32_bits(lanes[k]);
-    return (u32v)load(lanes);
+    uint32_t elements[WORDS];
+    memcpy(elements, &v, sizeof v);
+    for (int k = 0; k < WORDS; k++) elements[k] = rlx_f16_bits_to_f32_bits(elements[k]);
+    return (u32v)load(elements);
 }
 
 __attribute__((noinline)) static i32v narrow_f16(f32v v) {
-    uint32_t lanes[LANES];
-    memcpy(lanes, &v, sizeof v);
-    for (int k = 0; k < LANES; k++) lanes[k] = rlx_f32_bits_to_f16_bits(lanes[k]);
-    return load(lanes);
+    uint32_t elements[WORDS];
+    memcpy(elements, &v, sizeof v);
+    for (int k = 0; k < WORDS; k++) elements[k] = rlx_f32_bits_to_f16_bits(elements[k]);
+    return load(elements);
 }
 
 INLINE f32v load_f16_as_f32(const void *p) { return (f32v)widen_f16((u32v)load_u16_as_i32(p)); }
@@ -68,11 +68,11 @@ INLINE void store_nibbles(void *p, u8v v) {
 INLINE void store_streaming(void *aligned, i32v v) { memcpy(aligned, &v, sizeof v); }
 
 INLINE u8v lookup(const uint8_t table[16], u8v index) {
-    uint8_t lanes[VECTOR_BYTES];
+    uint8_t elements[VECTOR_BYTES];
     u8v inside = index & 15;
-    memcpy(lanes, &inside, sizeof lanes);
-    for (int k = 0; k < VECTOR_BYTES; k++) lanes[k] = table[lanes[k]];
-    return (u8v)load(lanes) & (u8v)(index == inside);
+    memcpy(elements, &inside, sizeof elements);
+    for (int k = 0; k < VECTOR_BYTES; k++) elements[k] = table[elements[k]];
+    return (u8v)load(elements) & (u8v)(index == inside);
 }
 
 INLINE u8v deal_bytes(u8v v) { return v; }

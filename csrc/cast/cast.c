@@ -7,7 +7,7 @@
 #include "kernels.h"
 
 enum {
-    HUB_VALUES = 512,       /* of a two-pass cast: the intermediate stays in L1, and reads overlap with writes */
+    STAGED_VALUES = 512,       /* of a two-pass cast: the intermediate stays in L1, and reads overlap with writes */
     CHUNK_VALUES = 1 << 14, /* the most that the slow search for a refused value has to cover */
     TASK_VALUES = 1 << 17,
     ALIGNMENT = 64,
@@ -59,30 +59,30 @@ static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline size_t bytes_of(int64_t count, int bits) { return ((size_t)count * (size_t)(bits / 4) + 1) / 2; }
 
 static int run_two_passes(const route *r, char *dst, const char *src, int64_t count, int flags) {
-    _Alignas(ALIGNMENT) uint32_t hub[HUB_VALUES];
+    _Alignas(ALIGNMENT) uint32_t staged[STAGED_VALUES];
     int refused = 0;
-    for (int64_t done = 0; done < count; done += HUB_VALUES) {
-        int64_t block = least(count - done, HUB_VALUES);
-        refused |= r->first(hub, src + bytes_of(done, r->from_bits), block, flags & RLX_CAST_PREFETCH);
-        refused |= r->second(dst + bytes_of(done, r->to_bits), hub, block, flags & RLX_CAST_STREAM);
+    for (int64_t done = 0; done < count; done += STAGED_VALUES) {
+        int64_t block = least(count - done, STAGED_VALUES);
+        refused |= r->first(staged, src + bytes_of(done, r->from_bits), block, flags & RLX_CAST_PREFETCH);
+        refused |= r->second(dst + bytes_of(done, r->to_bits), staged, block, flags & RLX_CAST_STREAM);
     }
     return refused;
 }
 
-static inline int run_steps(const route *r, char *dst, const char *src, int64_t count, int flags) {
+static inline int run_blocks(const route *r, char *dst, const char *src, int64_t count, int flags) {
     if (r->second) return run_two_passes(r, dst, src, count, flags);
     if (r->first) return r->first(dst, src, count, flags);
     memcpy(dst, src, bytes_of(count, r->to_bits));
     return 0;
 }
 
-/* Less than a step, padded with zeros, which every cast accepts and turns into zeros. */
-static int run_partial_step(const route *r, char *dst, const char *src, int64_t count) {
-    _Alignas(ALIGNMENT) char in[RLX_CAST_STEP * 8], out[RLX_CAST_STEP * 8];
-    memset(in, 0, bytes_of(RLX_CAST_STEP, r->from_bits));
+/* Less than a block, padded with zeros, which every cast accepts and turns into zeros. */
+static int run_partial_block(const route *r, char *dst, const char *src, int64_t count) {
+    _Alignas(ALIGNMENT) char in[RLX_CAST_BLOCK * 8], out[RLX_CAST_BLOCK * 8];
+    memset(in, 0, bytes_of(RLX_CAST_BLOCK, r->from_bits));
     memcpy(in, src, bytes_of(count, r->from_bits));
     if (r->from_bits == 4 && count % 2) in[count / 2] &= 15;
-    int refused = run_steps(r, out, in, RLX_CAST_STEP, 0);
+    int refused = run_blocks(r, out, in, RLX_CAST_BLOCK, 0);
     memcpy(dst, out, bytes_of(count, r->to_bits));
     return refused;
 }
@@ -100,9 +100,9 @@ static int64_t run_range(const route *r, int64_t begin, int64_t end, int flags) 
     while (begin < end) {
         char *dst = r->dst + bytes_of(begin, r->to_bits);
         const char *src = r->src + bytes_of(begin, r->from_bits);
-        int64_t rest = end - begin, whole = least(rest - rest % RLX_CAST_STEP, CHUNK_VALUES);
+        int64_t rest = end - begin, whole = least(rest - rest % RLX_CAST_BLOCK, CHUNK_VALUES);
         int64_t next = whole ? begin + whole : end;
-        if (whole ? run_steps(r, dst, src, whole, flags) : run_partial_step(r, dst, src, rest)) {
+        if (whole ? run_blocks(r, dst, src, whole, flags) : run_partial_block(r, dst, src, rest)) {
             int64_t bad = find_refused(r, begin, next);
             if (bad >= 0) return bad;
         }

@@ -2,7 +2,7 @@
 #ifndef RLX_CAST_H
 #define RLX_CAST_H
 
-#include "../portable/scalar.h"
+#include "../portable/numeric/scalar.h"
 
 /* Returns -1, or the index of the first value that the mode refuses; the destination is then unspecified.
  * The arrays must not overlap. A packed destination's spare nibble becomes zero. Large casts use the worker pool. */

@@ -1,15 +1,15 @@
 /* What each instruction set offers the driver in cast.c.
  *
  * The conversions are written once, with the compiler's vector types. An instruction set's file includes vector.h,
- * defines the primitives declared there, and includes table.h, which makes the kernels from lanes*.h. */
+ * defines the primitives declared there, and includes table.h, which makes the kernels from via*.h. */
 #ifndef RLX_CAST_KERNELS_H
 #define RLX_CAST_KERNELS_H
 
 #include "../cpu.h"
-#include "../portable/scalar.h"
+#include "../portable/numeric/scalar.h"
 
 enum {
-    RLX_CAST_STEP = 64,    /* a kernel's count is a multiple of this */
+    RLX_CAST_BLOCK = 64,   /* a kernel's count is a multiple of this */
     RLX_CAST_PREFETCH = 1, /* the source is probably not in cache */
     RLX_CAST_STREAM = 2,   /* write past the cache; the destination is 64-byte aligned */
 };

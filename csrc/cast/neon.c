@@ -35,7 +35,7 @@ INLINE u8v load_nibbles(const void *p) {
 
 INLINE void store_nibbles(void *p, u8v v) { vst1_u8(p, vmovn_u16(vsraq_n_u16((uint16x8_t)v, (uint16x8_t)v, 4))); }
 
-/* These cores notice a run of full-line writes and bypass the cache unasked. */
+/* These cores bypass the cache by themselves for a run of full-line writes. */
 INLINE void store_streaming(void *aligned, i32v v) { memcpy(aligned, &v, sizeof v); }
 
 INLINE u8v lookup(const uint8_t table[16], u8v index) { return (u8v)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)index); }

@@ -1,8 +1,8 @@
 /* Makes one instruction set's kernels, and their table, named TABLE. With FUSED it adds single passes for popular pairs
  * that would otherwise take two. */
-#include "lanes32.h"
-#include "lanes64.h"
-#include "lanes8.h"
+#include "via32.h"
+#include "via64.h"
+#include "via8.h"
 
 /* Which modes differ for a pair. Each rule gives the kernels to make, then the one that serves each of the four
  * modes, in rlx_mode's order. */
@@ -23,7 +23,7 @@
 #define KEEPS_KERNELS(X, ...) X(UNCHECKED, __VA_ARGS__)
 #define KEEPS_MODES(name) name##UNCHECKED, name##UNCHECKED, name##UNCHECKED, name##UNCHECKED
 
-/* X(from, to, rule, step, vectors of 32-bit lanes in a step). Every other pair is two of these, by way of i32 or f32.
+/* X(from, to, rule, block, vectors of 32-bit words in a block). Every other pair is two of these, by way of i32 or f32.
  */
 #define BASIC_PAIRS(X)                                 \
     X(BOOL, I32, KEEPS, integers, 4)                   \
@@ -139,26 +139,26 @@ INLINE void prefetch(const char *src, int bytes) {
 }
 
 /* The empty asm hides that `flags` never changes, or the compiler would make a copy of the loop for each value. */
-#define KERNEL(name, from, to, mode, step, vectors)                                    \
+#define KERNEL(name, from, to, mode, block, vectors)                                    \
     TARGET static int name(void *dst, const void *src, int64_t count, int flags) {     \
-        const int values = (vectors) * LANES, read = values * rlx_type_bits(from) / 8; \
+        const int values = (vectors) * WORDS, read = values * rlx_type_bits(from) / 8; \
         cursor at = {dst, src, 0, {0}};                                                \
         for (; count > 0; count -= values) {                                           \
             __asm__ volatile("" : "+r"(flags));                                        \
             if (RARELY(flags & RLX_CAST_PREFETCH)) prefetch(at.src, read);             \
             at.stream = flags & RLX_CAST_STREAM;                                       \
-            step(&at, from, to, mode);                                                 \
+            block(&at, from, to, mode);                                                 \
             at.src += read;                                                            \
             at.dst += values * rlx_type_bits(to) / 8;                                  \
         }                                                                              \
         return rlx_mode_checks(mode) && any_set(at.refused);                           \
     }
 
-#define MODE_KERNEL(mode, from, to, step, vectors) \
-    KERNEL(from##_to_##to##_##mode, RLX_##from, RLX_##to, RLX_##mode, step##_step, vectors)
-#define PAIR_KERNELS(from, to, rule, step, vectors) rule##_KERNELS(MODE_KERNEL, from, to, step, vectors)
-#define PAIR_ENTRY(from, to, rule, step, vectors) [RLX_##from][RLX_##to] = {rule##_MODES(from##_to_##to##_)},
-#define ODD_KERNEL(from) KERNEL(from##_to_odd_F32, RLX_##from, RLX_F32, RLX_UNCHECKED, to_odd_f32_step, 1)
+#define MODE_KERNEL(mode, from, to, block, vectors) \
+    KERNEL(from##_to_##to##_##mode, RLX_##from, RLX_##to, RLX_##mode, block##_block, vectors)
+#define PAIR_KERNELS(from, to, rule, block, vectors) rule##_KERNELS(MODE_KERNEL, from, to, block, vectors)
+#define PAIR_ENTRY(from, to, rule, block, vectors) [RLX_##from][RLX_##to] = {rule##_MODES(from##_to_##to##_)},
+#define ODD_KERNEL(from) KERNEL(from##_to_odd_F32, RLX_##from, RLX_F32, RLX_UNCHECKED, to_odd_f32_block, 1)
 #define ODD_ENTRY(from) [RLX_##from] = from##_to_odd_F32,
 
 BASIC_PAIRS(PAIR_KERNELS)

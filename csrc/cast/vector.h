@@ -5,7 +5,7 @@
 #include <float.h>
 #include <string.h>
 
-#include "../portable/narrow.h"
+#include "../portable/numeric/narrow.h"
 #include "kernels.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -16,7 +16,7 @@
 #define EACH(k, count) _Pragma("GCC unroll 4") for (int k = 0; k < (count); k++)
 #define RARELY(condition) (__builtin_expect(condition, 0) != 0)
 
-enum { LANES = VECTOR_BYTES / 4 };
+enum { WORDS = VECTOR_BYTES / 4 };
 
 typedef int8_t i8v __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint8_t u8v __attribute__((vector_size(VECTOR_BYTES)));
@@ -51,12 +51,12 @@ INLINE u8v lookup(const uint8_t table[16], u8v index);
 INLINE u8v deal_bytes(u8v v);
 INLINE void join_bytes(u8v high, u8v low, f32v x[4]);
 
-/* Narrowing keeps the order of the lanes. These saturate. */
+/* Narrowing keeps the order of the elements. These saturate. */
 INLINE u8v pack_i8(const i32v v[4]);
 INLINE u8v pack_u8(const i32v v[4]);
 INLINE u16v pack_i16(i32v a, i32v b);
 INLINE u16v pack_u16(i32v a, i32v b);
-/* These take one half of each lane. */
+/* These take one half of each element. */
 INLINE u16v low_halves(i32v a, i32v b);
 INLINE u16v high_halves(i32v a, i32v b);
 INLINE i32v low_words(i64v a, i64v b);
@@ -85,7 +85,7 @@ INLINE int any_above_i32(i32v v, int32_t limit);
 #define SPLAT(type, value) ((type){0} + (value))
 #define SELECT(type, mask, yes, no) (((type)(mask) & (type)(yes)) | (~(type)(mask) & (type)(no)))
 
-/* Where a kernel's next step reads and writes. */
+/* Where a kernel's next block reads and writes. */
 typedef struct {
     char *dst;
     const char *src;

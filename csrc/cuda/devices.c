@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cuda/steps.h"
+#include "cuda/lower.h"
 
 enum { MOST_SECONDS = 60 }; /* the child may have inherited a lock that another thread held */
 

@@ -1,8 +1,8 @@
 /* What each op becomes on CUDA. Empty copies and grids are driver errors, so they become nothing. */
 #include <string.h>
 
-#include "cuda/steps.h"
-#include "portable/lane_launch.h"
+#include "cuda/lower.h"
+#include "portable/cuda/lane_launch.h"
 #include "sizes.h"
 
 enum {
@@ -81,7 +81,7 @@ static int lower_lanes(const rlx_op *op, const rlx_lanes *reset, rlx_cuda_sink *
     rlx_lane_launch params = {(const unsigned char *)reset->mask.data, reset->mask.significant, reset->lanes,
                               .mask_bits = reset->mask.bits};
     if (needs_mask_copy(reset)) {
-        rlx_copy_op copy = {op->scratch, reset->mask.data, .bytes = rlx_cuda_scratch_bytes(op)};
+        rlx_cuda_copy copy = {op->scratch, reset->mask.data, .bytes = rlx_cuda_scratch_bytes(op)};
         int result = sink->copy(sink, &copy);
         if (result) return result;
         params.mask = op->scratch;
@@ -102,16 +102,17 @@ static int lower_lanes(const rlx_op *op, const rlx_lanes *reset, rlx_cuda_sink *
 
 /* A fill is one lane in parts, so that the middle one takes 16-byte stores wherever the buffer starts. */
 static int fill_by_kernel(const rlx_op *op, const rlx_pattern *value, rlx_cuda_sink *sink) {
-    const rlx_fill_op *fill = &op->fill;
-    int64_t head = value->record ? fill->bytes : rlx_smaller((int64_t)(-(uintptr_t)fill->dst % 16), fill->bytes);
-    int64_t ends[] = {head, fill->bytes - (fill->bytes - head) % 16, fill->bytes, fill->bytes + fill->half_byte};
+    char *dst = op->operands->data;
+    int64_t bytes = op->lanes * op->operands->lane_bits / 8; /* less a last half byte */
+    int64_t head = value->record ? bytes : rlx_smaller((int64_t)(-(uintptr_t)dst % 16), bytes);
+    int64_t ends[] = {head, bytes - (bytes - head) % 16, bytes, op->operands->bytes};
     int64_t at = 0;
     rlx_lane_state parts[4];
     rlx_lanes reset = {.lanes = 1, .lane_bytes = ends[3], .states = parts};
     for (int k = 0; k < 4; at = ends[k++]) {
         if (ends[k] == at) continue;
         rlx_lane_state *part = &parts[reset.count++];
-        *part = (rlx_lane_state){.data = fill->dst + at, .outer = 1, .run = ends[k] - at, .value = *value};
+        *part = (rlx_lane_state){.data = dst + at, .outer = 1, .run = ends[k] - at, .value = *value};
         for (int b = 0; b < RLX_PATTERN_BYTES; b++)
             part->value.repeated[b] = value->repeated[(at + b) % RLX_PATTERN_BYTES] & (k == 3 ? 0x0F : 0xFF);
     }
@@ -119,36 +120,35 @@ static int fill_by_kernel(const rlx_op *op, const rlx_pattern *value, rlx_cuda_s
 }
 
 static int lower_fill(const rlx_op *op, rlx_cuda_sink *sink) {
-    const rlx_fill_op *fill = &op->fill;
-    if (!rlx_pattern_is_uniform(&fill->value)) return fill_by_kernel(op, &fill->value, sink);
-    unsigned char byte = fill->value.record ? fill->value.record[0] : fill->value.repeated[0];
+    if (!rlx_pattern_is_uniform(&op->fill)) return fill_by_kernel(op, &op->fill, sink);
+    unsigned char byte = op->fill.record ? op->fill.record[0] : op->fill.repeated[0];
     if (!sink->set) {
         rlx_pattern bytes;
         rlx_pattern_init(&bytes, &byte, 1);
         return fill_by_kernel(op, &bytes, sink);
     }
-    int result = fill->bytes ? sink->set(sink, fill->dst, byte, fill->bytes) : 0;
-    return result || !fill->half_byte ? result : sink->set(sink, fill->dst + fill->bytes, byte & 0x0F, 1);
+    const rlx_operand *dst = op->operands;
+    int64_t bytes = op->lanes * dst->lane_bits / 8;
+    int result = bytes ? sink->set(sink, dst->data, byte, bytes) : 0;
+    return result || bytes == dst->bytes ? result : sink->set(sink, dst->data + bytes, byte & 0x0F, 1);
 }
 
 static int lower_copy(const rlx_op *op, rlx_cuda_sink *sink) {
-    const rlx_copy_op *copy = &op->copy;
-    if (!copy->bytes || copy->dst == copy->src) return 0;
-    if (!rlx_cuda_scratch_bytes(op)) return sink->copy(sink, copy);
-    rlx_copy_op out = {op->scratch, copy->src, .bytes = copy->bytes};
-    rlx_copy_op back = {copy->dst, op->scratch, .bytes = copy->bytes};
-    int result = sink->copy(sink, &out);
-    return result ? result : sink->copy(sink, &back);
+    rlx_cuda_copy copy = {op->operands[0].data, op->operands[1].data, op->operands->bytes, op->copy};
+    if (!copy.bytes || copy.dst == copy.src) return 0;
+    if (!rlx_cuda_scratch_bytes(op)) return sink->copy(sink, &copy);
+    int result = sink->copy(sink, &(rlx_cuda_copy){op->scratch, copy.src, .bytes = copy.bytes});
+    return result ? result : sink->copy(sink, &(rlx_cuda_copy){copy.dst, op->scratch, .bytes = copy.bytes});
 }
 
 static int lower_cast(const rlx_op *op, rlx_cuda_sink *sink) {
-    rlx_cast_op cast = op->cast;
-    if (!cast.count) return 0;
+    int64_t count = op->lanes;
+    if (!count) return 0;
     void *first_bad = rlx_cuda_scratch_bytes(op) ? op->scratch : NULL;
     int result = first_bad ? sink->set(sink, first_bad, 0xFF, sizeof(int64_t)) : 0;
     if (result) return result;
-    int64_t blocks = rlx_smaller(rlx_divide_up(cast.count, CAST_VALUES_PER_BLOCK), CAST_MAX_BLOCKS);
-    void *params[] = {&cast.dst, &cast.src, &cast.count, &first_bad};
+    int64_t blocks = rlx_smaller(rlx_divide_up(count, CAST_VALUES_PER_BLOCK), CAST_MAX_BLOCKS);
+    void *params[] = {&op->operands[0].data, &op->operands[1].data, &count, &first_bad};
     return launch(sink, op->function, blocks, 1, CAST_THREADS, params);
 }
 
@@ -184,17 +184,17 @@ int rlx_cuda_lower(const rlx_op *op, rlx_cuda_sink *sink) {
 }
 
 int rlx_cuda_uses_lane_kernel(const rlx_op *op) {
-    return op->kind == RLX_OP_RESET_LANES || (op->kind == RLX_OP_FILL && !rlx_pattern_is_uniform(&op->fill.value));
+    return op->kind == RLX_OP_RESET_LANES || (op->kind == RLX_OP_FILL && !rlx_pattern_is_uniform(&op->fill));
 }
 
 int64_t rlx_cuda_scratch_bytes(const rlx_op *op) {
     switch (op->kind) {
     case RLX_OP_COPY: {
-        const rlx_copy_op *copy = &op->copy; /* the driver leaves overlapping copies undefined */
-        return copy->dst != copy->src && rlx_overlap(copy->dst, copy->bytes, copy->src, copy->bytes) ? copy->bytes : 0;
+        const rlx_operand *dst = op->operands, *src = dst + 1; /* the driver leaves overlapping copies undefined */
+        return dst->data != src->data && rlx_clash_with(dst, src, 1) ? dst->bytes : 0;
     }
     case RLX_OP_CAST:
-        return op->cast.count && rlx_cast_can_fail(op->cast.src_type, op->cast.dst_type, op->cast.mode) ? 8 : 0;
+        return op->lanes && rlx_cast_can_fail(op->cast.src_type, op->cast.dst_type, op->cast.mode) ? 8 : 0;
     case RLX_OP_RESET_LANES:
         return needs_mask_copy(&op->reset) ? rlx_packed_bytes(op->reset.lanes, op->reset.mask.bits) : 0;
     default:

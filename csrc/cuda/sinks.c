@@ -1,15 +1,16 @@
-/* The two destinations of a step: a stream and a graph. */
-#include "cuda/steps.h"
+/* The two destinations of a command: a stream and a graph. */
+#include "cuda/lower.h"
 #include "sizes.h"
 
 enum { MAX_ROW_BYTES = 1 << 30 }; /* a copy node is one row of a 3D copy, whose pitch must stay under 2 GiB */
 
 rlx_cu_driver rlx_cu;
 
-static int queue_copy(rlx_cuda_sink *sink, const rlx_copy_op *copy) {
+static int queue_copy(rlx_cuda_sink *sink, const rlx_cuda_copy *copy) {
     size_t bytes = (size_t)copy->bytes;
-    if (!copy->src_context) return rlx_cu.cuMemcpyAsync(copy->dst, copy->src, bytes, sink->stream);
-    return rlx_cu.cuMemcpyPeerAsync(copy->dst, copy->dst_context, copy->src, copy->src_context, bytes, sink->stream);
+    void *to = copy->between.dst_context, *from = copy->between.src_context;
+    if (!from) return rlx_cu.cuMemcpyAsync(copy->dst, copy->src, bytes, sink->stream);
+    return rlx_cu.cuMemcpyPeerAsync(copy->dst, to, copy->src, from, bytes, sink->stream);
 }
 
 static int queue_set(rlx_cuda_sink *sink, void *dst, unsigned char value, int64_t bytes) {
@@ -27,7 +28,7 @@ int rlx_cuda_queue(const rlx_op *op, void *stream) {
 }
 
 /* Each node depends on the one before it. */
-static int add_copy(rlx_cuda_sink *sink, const rlx_copy_op *copy) {
+static int add_copy(rlx_cuda_sink *sink, const rlx_cuda_copy *copy) {
     int result = 0;
     for (int64_t at = 0; at < copy->bytes && !result; at += MAX_ROW_BYTES) {
         size_t bytes = (size_t)rlx_smaller(copy->bytes - at, MAX_ROW_BYTES);
@@ -57,7 +58,7 @@ int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, void **exe
     if (!result) result = rlx_cu.cuGraphInstantiateWithFlags(&built, sink.graph, 0);
     int destroyed = rlx_cu.cuGraphDestroy(sink.graph);
     if (destroyed) {
-        rlx_cu.cuGraphDestroy(sink.graph); /* nobody else has the handle, so this is its last chance */
+        rlx_cu.cuGraphDestroy(sink.graph); /* tried again, or the graph would leak */
         if (!result) rlx_cu.cuGraphExecDestroy(built);
     }
     if (!result && !destroyed) *executable = built;

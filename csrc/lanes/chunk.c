@@ -87,7 +87,7 @@ INLINE void move_lane(row_copy a, row_copy b, move_kind kind, int64_t at, int64_
 
 INLINE void move_rows_of(row_copy a, row_copy b, move_kind kind, selection chosen, int64_t run, int piece) {
     int ahead = run <= LINE_BYTES ? ROWS_AHEAD : (int)(ROWS_AHEAD * 2 * LINE_BYTES / run) + 1;
-    int is_dense = chosen.out_of * run < 2 * LINE_BYTES * chosen.count; /* then the processor sees what is next */
+    int is_dense = chosen.out_of * run < 2 * LINE_BYTES * chosen.count; /* then hardware prefetching is enough */
     int k = 0;
     for (; !chosen.is_cached && !is_dense && k < chosen.count - ahead; k++) {
         prefetch_copy(a, chosen.lanes[k + ahead] * run, run);

@@ -14,7 +14,6 @@ enum {
     WIDE_ROW = 4096, /* threads that write narrower rows side by side fight over cache lines */
 };
 
-/* `first` is a multiple of 64. */
 static inline void reset_range(const rlx_lanes *reset, int64_t first, int64_t end) {
     uint64_t bitmap[RLX_CHUNK_LANES / 64];
     for (; first < end; first += RLX_CHUNK_LANES) {
@@ -23,6 +22,8 @@ static inline void reset_range(const rlx_lanes *reset, int64_t first, int64_t en
         rlx_reset_chunk(reset, &(rlx_chunk){bitmap, first, lanes, 0, RLX_OUTER_PARTS});
     }
 }
+
+void rlx_reset_range(const rlx_lanes *reset, int64_t first, int64_t end) { reset_range(reset, first, end); }
 
 typedef struct {
     const rlx_lanes *reset;

@@ -8,7 +8,7 @@
 #include "lanes/mask.h"
 #include "threads.h"
 
-#define RLX_INLINE_ROW 1024 /* wider rows are worth a call */
+#define RLX_INLINE_ROW 1024 /* wider rows go through memcpy */
 
 typedef enum {
     RLX_FROM_VALUE, /* one value everywhere */
@@ -50,6 +50,9 @@ static inline void rlx_lanes_plan(rlx_lanes *reset) {
 }
 
 void rlx_reset_lanes(const rlx_lanes *reset);
+
+/* Only the lanes from `first`, a multiple of 64, to `end`. */
+void rlx_reset_range(const rlx_lanes *reset, int64_t first, int64_t end);
 
 int64_t rlx_lanes_sampled_work(const rlx_lanes *reset);
 

@@ -2,28 +2,30 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
-from rlxbuf._csrc cimport rlx_mode, rlx_pattern
+from rlxbuf._csrc cimport rlx_access, rlx_mode, rlx_operand, rlx_pattern
 from rlxbuf.dtypes._dtype cimport DType
 from rlxbuf.runtime._device cimport Device
 from rlxbuf.runtime._memory cimport Allocation
-from rlxbuf.runtime._queue cimport Operand
 
 
 cdef enum:
     INLINE_RANK = 4
 
+cdef enum KeyTag:  # the low three bits of an argument's first word in a key of the memo
+    BUFFER_TAG, ARRAY_TAG, INT_TAG, FLOAT_TAG, BOOL_TAG, NONE_TAG, LIST_TAG, TUPLE_TAG
+
 
 @cython.no_gc
 cdef class Buffer:
     cdef char *data
-    cdef int64_t count, span  # values and bytes
+    cdef int64_t count, _nbytes
     cdef int64_t *dims
-    cdef uint64_t serial  # no other buffer has had it, or will
+    cdef uint64_t serial  # unique for the life of the process
     cdef int rank
-    cdef bint frozen  # read-only
+    cdef bint _readonly
     cdef bint owns  # `data` is a block of the host allocator, freed with this object
-    cdef DType element
-    cdef Device home
+    cdef DType _dtype
+    cdef Device _device
     cdef Allocation allocation  # None for plain host memory
     cdef object base  # what else keeps the memory alive
     cdef int64_t inline_dims[INLINE_RANK]
@@ -42,13 +44,13 @@ cdef class DeviceBuffer(Buffer):
 
 
 # What a check needs to know of an argument, without a Buffer made for it. `dims` is good until Python code runs.
-ctypedef struct Glance:
+ctypedef struct ArgInfo:
     char *data
-    int64_t span
+    int64_t nbytes
     const int64_t *dims
     PyObject *dtype
     int rank
-    bint frozen
+    bint readonly
 
 
 # Reads a shape into `dims` (RLX_MAX_RANK entries) and returns its rank. With `infer`, one size may be -1.
@@ -69,8 +71,8 @@ cdef Buffer import_foreign(object obj, str what, object stream, bint gather)
 cdef Buffer wrap_argument(object obj, str what, object stream)
 
 # Describes a plain NumPy array or PyTorch tensor in host memory that `wrap_argument` would take. False for any other.
-cdef bint glance(object obj, Glance *seen) except -1
-cdef bint glance_at_array(PyObject *obj, Glance *seen) noexcept  # NumPy's alone, up to INLINE_RANK
+cdef bint inspect_foreign(object obj, ArgInfo *info) except -1
+cdef uint64_t *encode_array(uint64_t *word, PyObject *obj) noexcept
 
 # The contiguous host bytes of `data`, of any type and alignment, as a flat u8 buffer that borrows them.
 cdef Buffer raw_bytes(object data, str what)
@@ -91,7 +93,11 @@ cdef int copy_bytes(Buffer dst, char *dst_data, Buffer src, const char *src_data
 cdef Buffer converted(Buffer src, DType dtype, rlx_mode mode, object stream, str what)
 cdef Buffer copied(Buffer src, Device device, object stream)
 
-# Writes exactly `dst.span` raw bytes into a host buffer, now.
+# For plain host memory outside a capture. Up to 64 KiB they call libc, since an op would cost more than the work.
+cdef int copy_on_host(char *dst, const char *src, int64_t nbytes) except -1
+cdef int zero_on_host(char *dst, int64_t nbytes) except -1
+
+# Writes exactly `dst._nbytes` raw bytes into a host buffer, now.
 cdef int decode_bytes(Buffer dst, const char *data) except -1
 
 
@@ -104,14 +110,26 @@ cdef inline Buffer as_buffer(object obj, str what, object stream):
     return <Buffer>obj if is_buffer(obj) else wrap_argument(obj, what, stream)
 
 
-cdef inline void glance_at_buffer(Buffer buffer, Glance *seen) noexcept:
-    seen.data, seen.span, seen.dims, seen.rank = buffer.data, buffer.span, buffer.dims, buffer.rank
-    seen.dtype, seen.frozen = <PyObject *>buffer.element, buffer.frozen
+cdef inline void inspect_buffer(Buffer buffer, ArgInfo *info) noexcept:
+    info.data, info.nbytes, info.dims, info.rank = buffer.data, buffer._nbytes, buffer.dims, buffer.rank
+    info.dtype, info.readonly = <PyObject *>buffer._dtype, buffer._readonly
 
 
-cdef inline void set_operand(Operand *operand, Buffer buffer) noexcept:
-    operand.buffer = <PyObject *>buffer
-    operand.allocation = <PyObject *>buffer.allocation
+cdef inline void set_operand(
+    rlx_operand *operand, Buffer buffer, rlx_access access, int64_t lane_bits, int argument
+) noexcept:
+    operand.data, operand.nbytes, operand.lane_bits = buffer.data, buffer._nbytes, lane_bits
+    operand.access, operand.argument = access, argument
+    operand.owner, operand.allocation = <PyObject *>buffer, <PyObject *>buffer.allocation
+
+
+cdef inline uint64_t *encode_key(uint64_t *word, PyObject *item) noexcept:
+    # Appends a buffer argument to a key of the memo, and returns its end; NULL if the argument cannot be a key.
+    # A Buffer never changes, so its serial number is enough. A NumPy array can change, and is described in full.
+    if not is_buffer(<object>item):
+        return encode_array(word, item)
+    word[0] = (<Buffer>item).serial << 3 | BUFFER_TAG
+    return word + 1
 
 
 cdef inline bint has_shape(Buffer buffer, const int64_t *dims, int rank) noexcept:

@@ -12,7 +12,7 @@ from rlxbuf.dtypes._dtype cimport DType, as_dtype, number_type
 from rlxbuf.dtypes._scalars cimport is_scalar, load_scalar
 from rlxbuf.runtime._device cimport CPU, Device, as_device
 from rlxbuf.runtime._memory cimport Allocation, wait_for_host
-from rlxbuf.runtime._native cimport host_free
+from rlxbuf.runtime._core cimport host_free
 from rlxbuf.runtime._schedule cimport refuse_in_capture
 from rlxbuf.runtime._stream cimport legacy_stream
 
@@ -25,13 +25,13 @@ include "storage.pxi"
 include "views.pxi"
 include "actions.pxi"
 include "values.pxi"
-include "borrow.pxi"
-include "owners.pxi"
-include "ndarray.pxi"
-include "pep3118.pxi"
-include "dlpack.pxi"
-include "torch.pxi"
-include "capi.pxi"
+include "exchange/borrow.pxi"
+include "exchange/owners.pxi"
+include "exchange/ndarray.pxi"
+include "exchange/pep3118.pxi"
+include "exchange/dlpack.pxi"
+include "exchange/torch.pxi"
+include "exchange/capi.pxi"
 
 
 @cython.no_gc
@@ -41,7 +41,7 @@ cdef class Buffer:
     def __dealloc__(self):
         if self.owns:
             forget_export(self)
-            host_free(self.data, self.span)
+            host_free(self.data, self._nbytes)
         else:
             release_base(self)
         if self.rank > INLINE_RANK:
@@ -55,12 +55,12 @@ cdef class Buffer:
     @property
     def dtype(self):
         """The element type."""
-        return self.element
+        return self._dtype
 
     @property
     def device(self):
         """Where the memory is."""
-        return self.home
+        return self._device
 
     @property
     def ndim(self):
@@ -75,17 +75,17 @@ cdef class Buffer:
     @property
     def nbytes(self):
         """The number of bytes."""
-        return self.span
+        return self._nbytes
 
     @property
     def readonly(self):
         """Whether writing is refused."""
-        return self.frozen
+        return self._readonly
 
     @property
     def ptr(self):
         """The address, which never changes."""
-        if self.home is CPU:
+        if self._device is CPU:
             wait_for_host(self.allocation)
         else:
             self.allocation.shared = True
@@ -121,16 +121,16 @@ cdef class Buffer:
         return object.__hash__(self)
 
     def __repr__(self):
-        notes = ", read-only" * self.frozen + ", pinned" * (self.home is CPU and self.allocation is not None)
-        return f"<{type(self).__name__} {describe(self)} on {self.home}{notes}>"
+        notes = ", read-only" * self._readonly + ", pinned" * (self._device is CPU and self.allocation is not None)
+        return f"<{type(self).__name__} {describe(self)} on {self._device}{notes}>"
 
     def __getitem__(self, key):
         cdef Selection chosen
         select_index(self, key, &chosen)
-        if chosen.axis < self.rank or self.home is not CPU:
+        if chosen.axis < self.rank or self._device is not CPU:
             return selected_view(self, &chosen)
         begin_access(self, "indexing a value")
-        return load_scalar(self.element, self.data, chosen.first)
+        return load_scalar(self._dtype, self.data, chosen.first)
 
     def __setitem__(self, key, value):
         assign(self, key, value)
@@ -150,7 +150,7 @@ cdef class Buffer:
     def copy(self, *, stream=None):
         """A new, writable buffer with the same values, on the same device."""
         refuse_in_capture("copy")
-        return copied(self, self.home, stream)
+        return copied(self, self._device, stream)
 
     def copy_from(self, src, *, stream=None):
         """Copies a buffer of equal dtype and shape, from any device. Overlap is handled as by memmove."""
@@ -189,7 +189,7 @@ cdef class Buffer:
 
     def __dlpack_device__(self):
         """DLPack's (device type, index)."""
-        return dlpack_device(self.home)
+        return dlpack_device(self._device)
 
 
 @cython.final
@@ -216,7 +216,7 @@ cdef class HostBuffer(Buffer):
         if dtype is None or array.dtype == dtype:
             return array.copy() if copy else array
         if copy is False:
-            raise ValueError(f"{self.element} cannot become another dtype without a copy. Fix: allow the copy.")
+            raise ValueError(f"{self._dtype} cannot become another dtype without a copy. Fix: allow the copy.")
         return array.astype(dtype)
 
     def tolist(self):
@@ -230,7 +230,7 @@ cdef class HostBuffer(Buffer):
         if self.count != 1:
             raise ShapeError(f"item needs exactly one value, got {describe(self)}", fix="index it, or use tolist()")
         begin_access(self, "item")
-        return load_scalar(self.element, self.data, 0)
+        return load_scalar(self._dtype, self.data, 0)
 
     # Without these, Python would parse the buffer's bytes as text.
     def __int__(self):
@@ -250,15 +250,15 @@ cdef class HostBuffer(Buffer):
         """Overwrites the buffer with exactly ``nbytes`` raw bytes, from any alignment."""
         cdef Buffer source
         refuse_in_capture("decode_from")
-        if self.frozen:
+        if self._readonly:
             refuse_readonly("decode_from: the buffer")
-        if type(data) is bytes and PyBytes_GET_SIZE(data) == self.span:
+        if type(data) is bytes and PyBytes_GET_SIZE(data) == self._nbytes:
             decode_bytes(self, PyBytes_AS_STRING(data))
             return
         source = raw_bytes(data, "decode_from: data")
-        if source.span != self.span:
+        if source._nbytes != self._nbytes:
             raise ShapeError(
-                f"decode_from: data has {source.span} bytes, but {describe(self)} takes {self.span}",
+                f"decode_from: data has {source._nbytes} bytes, but {describe(self)} takes {self._nbytes}",
                 fix="pass exactly that many",
             )
         decode_bytes(self, source.data)
@@ -332,27 +332,27 @@ cdef class DeviceBuffer(Buffer):
     @property
     def __cuda_array_interface__(self):
         """Version 3 of the CUDA array interface, for the types that it can name."""
-        from rlxbuf.buffer._cuda_array import export
+        from rlxbuf.buffer.exchange._cuda_array import export
 
         interface = export(self, <uintptr_t>self.data)
-        hand_over(self, legacy_stream(self.home))
+        hand_over(self, legacy_stream(self._device))
         return interface
 
     def __getattr__(self, name):
         if not name.startswith("__") and hasattr(HostBuffer, name):
             fix = "use .copy_from(rb.decode(data, buffer.dtype, buffer.shape))" if name == "decode_from" else TO_HOST
-            raise _DeviceAttributeError(f"{name} needs host memory, and this is on {self.home}", fix=fix)
+            raise _DeviceAttributeError(f"{name} needs host memory, and this is on {self._device}", fix=fix)
         return object.__getattribute__(self, name)  # raises again, with a property's own reason
 
     def __getbuffer__(self, Py_buffer *view, int flags):
-        raise _DeviceExportError(f"the host cannot read memory on {self.home}", fix=TO_HOST)
+        raise _DeviceExportError(f"the host cannot read memory on {self._device}", fix=TO_HOST)
 
     def __array__(self, dtype=None, copy=None):
         """Refuses, so that NumPy makes no object array of it."""
-        raise _DeviceExportError(f"NumPy cannot read memory on {self.home}", fix=TO_HOST)
+        raise _DeviceExportError(f"NumPy cannot read memory on {self._device}", fix=TO_HOST)
 
     def __reduce_ex__(self, protocol):
-        raise DeviceError(f"a buffer on {self.home} cannot be pickled", fix=TO_HOST)
+        raise DeviceError(f"a buffer on {self._device} cannot be pickled", fix=TO_HOST)
 
 
 seal(Buffer)

@@ -41,20 +41,20 @@ cdef inline Buffer allocate(shape, dtype, device, bint pinned, bint zeroed, stre
     cdef int64_t dims[RLX_MAX_RANK]
     cdef int rank = parse_shape(shape, dims, False)
     cdef DType element = as_dtype(dtype)
-    cdef Device home = CPU if device is "cpu" else as_device(device)
+    cdef Device target = CPU if device is "cpu" else as_device(device)
     cdef Buffer buffer
-    if home is CPU and not pinned and stream is None:
+    if target is CPU and not pinned and stream is None:
         return new_host(dims, rank, element, zeroed)
     if pinned:
-        if home is not CPU:
-            raise DeviceError(f"pinned memory is host memory, but device is {home}", fix='leave device as "cpu"')
+        if target is not CPU:
+            raise DeviceError(f"pinned memory is host memory, but device is {target}", fix='leave device as "cpu"')
         if stream is not None:
             as_stream(stream, CPU)
         buffer = new_pinned(dims, rank, element)
         if zeroed:
             fill_zero(buffer, None)
         return buffer
-    buffer = new_buffer(dims, rank, element, home, stream)
+    buffer = new_buffer(dims, rank, element, target, stream)
     if zeroed:
         fill_zero(buffer, stream)
     return buffer
@@ -121,12 +121,12 @@ def decode(data, dtype, shape=None):
     refuse_in_capture("decode")
     cdef DType element = as_dtype(dtype)
     cdef Buffer source = raw_bytes(data, "decode: data")
-    if element.size and source.span % element.size:
-        refuse_leftover(f"decode: {source.span} bytes are", element)
+    if element.size and source._nbytes % element.size:
+        refuse_leftover(f"decode: {source._nbytes} bytes are", element)
     if shape is None:
-        dims[0] = source.span // element.size if element.size else 2 * source.span
+        dims[0] = source._nbytes // element.size if element.size else 2 * source._nbytes
     else:
-        rank = decoded_shape(shape, source.span, element, dims)
+        rank = decoded_shape(shape, source._nbytes, element, dims)
     cdef Buffer buffer = new_host(dims, rank, element, False)
     decode_bytes(buffer, source.data)
     return buffer
@@ -158,10 +158,10 @@ def array(data, dtype=None, device="cpu", *, stream=None):
     """
     refuse_in_capture("array")
     cdef DType element = None if dtype is None else as_dtype(dtype)
-    cdef Device home = as_device(device)
+    cdef Device target = as_device(device)
     cdef Buffer source = read_data(data, element, stream)
     cdef bint is_new = source.owns and source is not data
-    if element is not None and not same_dtype(element, source.element):
-        source = converted(source, element, RLX_CHECKED, None if source.home is CPU else stream, "array")
+    if element is not None and not same_dtype(element, source._dtype):
+        source = converted(source, element, RLX_CHECKED, None if source._device is CPU else stream, "array")
         is_new = True
-    return source if is_new and source.home is home else copied(source, home, stream)
+    return source if is_new and source._device is target else copied(source, target, stream)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rlxbuf.buffer._buffer import HostBuffer, wrap
 from rlxbuf.dtypes._dtype import dtype as as_dtype
-from rlxbuf.dtypes._records import whole
-from rlxbuf.errors import LayoutError, ShapeError
+from rlxbuf.dtypes._records import as_int
+from rlxbuf.errors import LayoutError, ShapeError, _about
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def map_file(
         raise ValueError(f'{mode!r:.40} is no mapping mode. Fix: pass "r", "c" or "r+".')
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"map_file: path must be a path, got {type(path).__name__}. Fix: pass the file's name.")
-    element, offset, name = as_dtype(dtype), whole(offset, "offset"), os.fspath(path)
+    element, offset, name = as_dtype(dtype), as_int(offset, "offset"), os.fspath(path)
     sizes = _sizes(shape)
     # Without O_NONBLOCK, opening a pipe would wait for its writer.
     file = os.open(name, (os.O_RDWR if mode == "r+" else os.O_RDONLY) | os.O_NONBLOCK)
@@ -64,14 +64,13 @@ def map_file(
     try:
         return memory.view(element, sizes)
     except ShapeError as error:
-        error.args = (f"{name!r} from offset {offset} on: {error}",)
-        raise
+        raise _about(f"{name!r} from offset {offset} on", error) from None
 
 
 def _sizes(shape: object) -> tuple[int, ...]:
     if shape is None:
         return (-1,)
-    return tuple(whole(size, "shape") for size in (shape if isinstance(shape, tuple | list) else (shape,)))
+    return tuple(as_int(size, "shape") for size in (shape if isinstance(shape, tuple | list) else (shape,)))
 
 
 def _product(sizes: tuple[int, ...]) -> int:

@@ -35,7 +35,7 @@ class Use:
             return f"pass {dtype} values; records and complex numbers are not cast"
         given: Any = self._given
         words = [name] if dtype is None or dtype.fields else [name, f"rb.{dtype}"]
-        if len(words) == 2 and found != dtype and _is_raw_bytes(given):  # which hold the values, and are not the values
+        if len(words) == 2 and found != dtype and _is_raw_bytes(given):  # a view, since a cast would read u8
             words = [f"rb.wrap({name}).view({words[1]})"]
             if self._device == "cpu" and not self._recorded and not (self._written and wrap(given).readonly):
                 return f"pass `{words[0]}`"
@@ -52,13 +52,13 @@ class Use:
             return f"it is written, so make `result = {copy}`, pass that, and then store it with `{back}`"
         return f"it is written, so replace it with `{name} = {copy}`, and read the results from the new {name}"
 
-    def refusal(self, error: Exception, what: str) -> Exception:
-        """The error for an argument that `wrap` refused with ``error``, whose message is to follow ``what``."""
+    def refusal(self, error: Exception) -> Exception:
+        """The error for an argument that `wrap` refused with ``error``."""
         cause, _, fix = str(error).rpartition(". Fix: ")
         if "rb.array" not in fix:
-            return type(error)(f"{what}{error}")
+            return error
         in_place = "pass tensor.detach(), or " if "detach" in fix else ""
-        return type(error)(f"{what}{cause}. Fix: {in_place}{self.remedy()}.")
+        return type(error)(f"{cause}. Fix: {in_place}{self.remedy()}.")
 
     def _copy_back(self) -> str | None:
         """A statement that stores `result`. Only rlxbuf casts in it, since other libraries wrap around silently."""

@@ -1,7 +1,8 @@
 # Fill, copy and cast: each is checked here and becomes one op.
 
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
-from libc.string cimport memmove
+from libc.string cimport memmove, memset
 
 from rlxbuf._csrc cimport (
     RLX_CHECKED,
@@ -10,24 +11,27 @@ from rlxbuf._csrc cimport (
     RLX_OP_COPY,
     RLX_OP_FILL,
     RLX_PATTERN_BYTES,
+    RLX_READS,
     RLX_SATURATE,
     RLX_UNCHECKED,
+    RLX_WRITES,
+    rlx_clash_with,
+    rlx_find_clash,
     rlx_mode,
     rlx_op,
-    rlx_overlap,
+    rlx_operand,
     rlx_pattern,
     rlx_pattern_init,
 )
 from rlxbuf.dtypes._dtype cimport NUMBER, same_dtype
 from rlxbuf.dtypes._scalars cimport refuse_cast, store_scalar
 from rlxbuf.runtime._device cimport enter, leave
-from rlxbuf.runtime._queue cimport Operand
-from rlxbuf.runtime._schedule cimport open_captures, run_on_cpu, submit
+from rlxbuf.runtime._schedule cimport begin_op, open_captures, submit
 
 from rlxbuf.errors import DeviceError, DTypeError, LayoutError, ShapeError
 
 cdef enum:
-    SHORT_COPY_BYTES = 1 << 16
+    SHORT_BYTES = 1 << 16
 
 
 cdef int refuse_readonly(str what) except -1:
@@ -50,14 +54,11 @@ cdef object make_pattern(rlx_pattern *pattern, DType dtype, object value, str wh
 
 cdef int fill_with(Buffer dst, const rlx_pattern *pattern, object stream) except -1:
     cdef rlx_op op
-    cdef Operand operand
-    op.kind = RLX_OP_FILL
-    op.fill.dst = dst.data
-    op.fill.half_byte = not dst.element.size and dst.count % 2
-    op.fill.nbytes = dst.span - op.fill.half_byte
-    op.fill.value = pattern[0]
-    set_operand(&operand, dst)
-    return submit(&op, dst.home, stream, &operand, 1, None)
+    cdef rlx_operand operand
+    set_operand(&operand, dst, RLX_WRITES, dst._dtype.width, 0)
+    begin_op(&op, RLX_OP_FILL, dst.count, &operand, 1)
+    op.fill = pattern[0]
+    return submit(&op, dst._device, stream, None)
 
 
 cdef int fill_zero(Buffer dst, object stream) except -1:
@@ -68,25 +69,46 @@ cdef int fill_zero(Buffer dst, object stream) except -1:
 
 cdef int fill_value(Buffer dst, value, stream, str what) except -1:
     cdef rlx_pattern pattern
-    if dst.frozen:
+    if dst._readonly:
         refuse_readonly(f"{what}: the buffer")
-    _storage = make_pattern(&pattern, dst.element, value, what)
+    _storage = make_pattern(&pattern, dst._dtype, value, what)
     return fill_with(dst, &pattern, stream)
 
 
 cdef int copy_bytes(Buffer dst, char *dst_data, Buffer src, const char *src_data, int64_t nbytes, stream) except -1:
     cdef rlx_op op
-    cdef Operand operands[2]
-    op.kind = RLX_OP_COPY
-    op.copy.dst, op.copy.src, op.copy.nbytes = dst_data, src_data, nbytes
+    cdef rlx_operand[2] operands = [
+        rlx_operand(dst_data, nbytes, 8, RLX_WRITES, 0, <PyObject *>dst, <PyObject *>dst.allocation),
+        rlx_operand(<char *>src_data, nbytes, 8, RLX_READS, 1, <PyObject *>src, <PyObject *>src.allocation),
+    ]
+    begin_op(&op, RLX_OP_COPY, nbytes, operands, 2)
     op.copy.dst_context = op.copy.src_context = NULL
-    if dst.home is not src.home and dst.home is not CPU and src.home is not CPU:
-        leave(enter(dst.home))  # borrowed memory may be the first thing that we see of a device
-        leave(enter(src.home))
-        op.copy.dst_context, op.copy.src_context = dst.home.context, src.home.context
-    set_operand(&operands[0], dst)
-    set_operand(&operands[1], src)
-    return submit(&op, src.home if dst.home is CPU else dst.home, stream, operands, 2, None)
+    if dst._device is not src._device and dst._device is not CPU and src._device is not CPU:
+        leave(enter(dst._device))  # creates the contexts, which borrowed memory may not have needed
+        leave(enter(src._device))
+        op.copy.dst_context, op.copy.src_context = dst._device.context, src._device.context
+    return submit(&op, src._device if dst._device is CPU else dst._device, stream, None)
+
+
+cdef Buffer host_bytes_at(const char *data, int64_t nbytes):
+    cdef Buffer buffer = new_object(CPU, &nbytes, 1, U8)
+    buffer.data = <char *>data
+    return buffer
+
+
+cdef inline int copy_on_host(char *dst, const char *src, int64_t nbytes) except -1:
+    if nbytes > SHORT_BYTES:
+        return copy_bytes(host_bytes_at(dst, nbytes), dst, host_bytes_at(src, nbytes), src, nbytes, None)
+    if nbytes:
+        memmove(dst, src, nbytes)
+    return 0
+
+
+cdef int zero_on_host(char *dst, int64_t nbytes) except -1:
+    if nbytes > SHORT_BYTES:
+        return fill_zero(host_bytes_at(dst, nbytes), None)
+    memset(dst, 0, nbytes)
+    return 0
 
 
 cdef inline int check_destination(Buffer dst, Buffer src, str what) except -1:
@@ -95,59 +117,51 @@ cdef inline int check_destination(Buffer dst, Buffer src, str what) except -1:
             f"{what}: src is {describe(src)}, but the destination is {describe(dst)}",
             fix="reshape or slice one of them until the shapes are equal",
         )
-    return refuse_readonly(f"{what}: the destination") if dst.frozen else 0
+    return refuse_readonly(f"{what}: the destination") if dst._readonly else 0
 
 
-cdef inline bint is_short_host_copy(Buffer dst, Buffer src) noexcept:
+cdef inline bint is_plain_host_copy(Buffer dst, Buffer src) noexcept:
     return (
-        0 < dst.span <= SHORT_COPY_BYTES and dst.allocation is None and src.allocation is None and not dst.frozen
-        and same_dtype(dst.element, src.element) and has_shape(src, dst.dims, dst.rank)
+        dst.allocation is None and src.allocation is None and not dst._readonly
+        and same_dtype(dst._dtype, src._dtype) and has_shape(src, dst.dims, dst.rank)
     )
 
 
 cdef inline int copy_into(Buffer dst, source, stream, str what) except -1:
-    # Building and running an op would double the cost of a short copy.
-    if stream is None and not open_captures and type(source) is HostBuffer and is_short_host_copy(dst, <Buffer>source):
-        memmove(dst.data, (<Buffer>source).data, dst.span)
-        return 0
+    if stream is None and not open_captures and type(source) is HostBuffer and is_plain_host_copy(dst, <Buffer>source):
+        return copy_on_host(dst.data, (<Buffer>source).data, dst._nbytes)
     return submit_copy(dst, source, stream, what)
 
 
 cdef int submit_copy(Buffer dst, source, stream, str what) except -1:
     cdef Buffer src = as_buffer(source, "copy_from: src", stream)
-    if not same_dtype(dst.element, src.element):
+    if not same_dtype(dst._dtype, src._dtype):
         raise DTypeError(
             f"{what}: src is {describe(src)}, but the destination is {describe(dst)}",
-            fix=use_of("src" if what == "copy_from" else "value", source, dst.element, dst.home, False).remedy(
-                src.element
+            fix=use_of("src" if what == "copy_from" else "value", source, dst._dtype, dst._device, False).remedy(
+                src._dtype
             ),
         )
     check_destination(dst, src, what)
-    return copy_bytes(dst, dst.data, src, src.data, dst.span, stream)
+    return copy_bytes(dst, dst.data, src, src.data, dst._nbytes, stream)
 
 
 cdef Buffer copied(Buffer src, Device device, object stream):
-    cdef Buffer dst = new_buffer(src.dims, src.rank, src.element, device, None if device is CPU else stream)
-    copy_bytes(dst, dst.data, src, src.data, src.span, stream)
+    cdef Buffer dst = new_buffer(src.dims, src.rank, src._dtype, device, None if device is CPU else stream)
+    copy_bytes(dst, dst.data, src, src.data, src._nbytes, stream)
     return dst
 
 
 cdef Buffer moved(Buffer buffer, Device device, bint copy, stream):
-    if buffer.home is device and not copy:
+    if buffer._device is device and not copy:
         return buffer
     refuse_in_capture("a transfer to a new buffer")
     return copied(buffer, device, stream)
 
 
 cdef int decode_bytes(Buffer dst, const char *data) except -1:
-    cdef rlx_op op
     wait_for_host(dst.allocation)
-    if dst.span > SHORT_COPY_BYTES:
-        op.kind = RLX_OP_COPY
-        op.copy.dst, op.copy.src, op.copy.nbytes = dst.data, data, dst.span
-        run_on_cpu(&op, NULL, 0, None)
-    elif dst.span:
-        memmove(dst.data, data, dst.span)
+    copy_on_host(dst.data, data, dst._nbytes)
     clear_spare_nibble(dst)
     return 0
 
@@ -177,40 +191,50 @@ cdef inline int check_castable(DType source, DType target, str what) except -1:
 
 
 cdef int report_bad_value(Buffer dst, Buffer src, rlx_mode mode, int64_t index, stream, str what) except -1:
-    cdef int64_t size = src.element.size, nbytes = max(size, 1)
+    cdef int64_t size = src._dtype.size, nbytes = max(size, 1)
     cdef Buffer value = new_host(&nbytes, 1, U8, False)
     copy_bytes(value, value.data, src, src.data + (index * size if size else index // 2), nbytes, stream)
-    return refuse_cast(src.element, dst.element, mode, value.data, 0 if size else index % 2, index, what)
+    return refuse_cast(src._dtype, dst._dtype, mode, value.data, 0 if size else index % 2, index, what)
 
 
 cdef inline int submit_cast(Buffer dst, Buffer src, rlx_mode mode, stream, str what) except -1:
     cdef rlx_op op
-    cdef Operand operands[2]
-    op.kind = RLX_OP_CAST
-    op.cast.dst, op.cast.src, op.cast.count, op.cast.mode = dst.data, src.data, dst.count, mode
-    op.cast.dst_type, op.cast.src_type = dst.element.code, src.element.code
-    set_operand(&operands[0], dst)
-    set_operand(&operands[1], src)
-    cdef int64_t outcome = submit(&op, dst.home, stream, operands, 2, None)
+    cdef rlx_operand operands[2]
+    set_operand(&operands[0], dst, RLX_WRITES, dst._dtype.width, 0)
+    set_operand(&operands[1], src, RLX_READS, src._dtype.width, 1)
+    if rlx_clash_with(&operands[1], operands, 1) != NULL:
+        raise LayoutError(f"{what}: src overlaps the destination", fix="cast into separate memory, or use astype")
+    begin_op(&op, RLX_OP_CAST, dst.count, operands, 2)
+    op.cast.dst_type, op.cast.src_type, op.cast.mode = dst._dtype.code, src._dtype.code, mode
+    cdef int64_t outcome = submit(&op, dst._device, stream, None)
     return report_bad_value(dst, src, mode, outcome - 1, stream, what) if outcome else 0
 
 
 cdef int cast_into(Buffer dst, source, rlx_mode mode, stream) except -1:
     cdef Buffer src = as_buffer(source, "cast_from: src", stream)
-    if src.home is not dst.home:
+    if src._device is not dst._device:
         raise DeviceError(
-            f"cast_from: src is on {src.home}, but the destination is on {dst.home}",
-            fix=use_of("src", source, None, dst.home, False).remedy(),
+            f"cast_from: src is on {src._device}, but the destination is on {dst._device}",
+            fix=use_of("src", source, None, dst._device, False).remedy(),
         )
-    check_castable(src.element, dst.element, "cast_from")
+    check_castable(src._dtype, dst._dtype, "cast_from")
     check_destination(dst, src, "cast_from")
-    if rlx_overlap(dst.data, dst.span, src.data, src.span):
-        raise LayoutError("cast_from: src overlaps the destination", fix="cast into separate memory, or use astype")
     return submit_cast(dst, src, mode, stream, "cast_from")
 
 
 cdef Buffer converted(Buffer src, DType dtype, rlx_mode mode, object stream, str what):
-    check_castable(src.element, dtype, what)
-    cdef Buffer dst = new_buffer(src.dims, src.rank, dtype, src.home, stream)
+    check_castable(src._dtype, dtype, what)
+    cdef Buffer dst = new_buffer(src.dims, src.rank, dtype, src._device, stream)
     submit_cast(dst, src, mode, stream, what)
     return dst
+
+
+def find_overlap(list written):
+    """The positions of two of these buffers that share a byte, or None."""
+    cdef bytearray storage = bytearray(len(written) * sizeof(rlx_operand))
+    cdef rlx_operand *operands = <rlx_operand *><char *>storage
+    cdef int pair[2]
+    cdef int k
+    for k in range(len(written)):
+        set_operand(&operands[k], <Buffer?>written[k], RLX_WRITES, 0, k)
+    return (pair[0], pair[1]) if rlx_find_clash(operands, len(written), pair) else None

@@ -2,18 +2,27 @@
 
 from libc.stdint cimport int64_t
 
-from rlxbuf._csrc cimport RLX_CHECKED, RLX_MAX_RANK, RLX_OP_CAST, RLX_OP_COPY, rlx_op
-from rlxbuf.buffer._buffer cimport Buffer, describe, has_shape, new_host
+from rlxbuf._csrc cimport (
+    RLX_CHECKED,
+    RLX_MAX_RANK,
+    RLX_OP_CAST,
+    RLX_READS,
+    RLX_WRITES,
+    rlx_op,
+    rlx_operand,
+    rlx_packed_bytes,
+)
+from rlxbuf.buffer._buffer cimport Buffer, copy_on_host, describe, has_shape, new_host, set_operand
 from rlxbuf.dtypes._dtype cimport COMPLEX, NUMBER, RECORD, DType, as_dtype, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar, load_scalar, store_scalar
+from rlxbuf.runtime._core cimport VALUES_PER_TURN, take_turn
 from rlxbuf.runtime._device cimport CPU
 from rlxbuf.runtime._memory cimport wait_for_host
-from rlxbuf.runtime._native cimport VALUES_PER_TURN, take_turn
-from rlxbuf.runtime._schedule cimport run_on_cpu
+from rlxbuf.runtime._schedule cimport begin_op, submit
 
 from rlxbuf.errors import DTypeError, ShapeError
 
-cdef enum ValueKind:  # each holds those before it
+cdef enum ValueKind:  # each can represent the values of those before it
     BOOLS, INTEGERS, REALS, COMPLEXES
 
 cdef tuple DEFAULT_TYPES = ("bool", "int64", "float64", "complex128")
@@ -39,7 +48,7 @@ cdef inline object as_row(item, bint records):
     if is_scalar(item) or not getattr(item, "shape", ()):
         return None
     cdef Buffer row = read_data(item, None, None)
-    if row.home is not CPU:
+    if row._device is not CPU:
         return copied(row, CPU, None)
     wait_for_host(row.allocation)
     return row
@@ -91,43 +100,43 @@ cdef inline int store_item(Buffer into, int64_t position, value) except -1:
     # Positions come in rising order, so an even one may clear the nibble after it.
     cdef int64_t index = position if into.rank else -1
     cdef char nibble
-    if into.element.size:
-        return store_scalar(into.element, value, into.data + position * into.element.size, "array", index)
-    store_scalar(into.element, value, &nibble, "array", index)
+    if into._dtype.size:
+        return store_scalar(into._dtype, value, into.data + position * into._dtype.size, "array", index)
+    store_scalar(into._dtype, value, &nibble, "array", index)
     into.data[position // 2] = into.data[position // 2] | nibble << 4 if position % 2 else nibble
     return 0
 
 
-cdef bint store_whole(Buffer source, int64_t first, Buffer into) except -1:
+cdef bint store_at_once(Buffer source, int64_t first, Buffer into) except -1:
     # False where the values must go one by one, which is also how one that does not fit gets its error.
-    cdef DType have = source.element, want = into.element
+    cdef DType have = source._dtype, want = into._dtype
     cdef char *dst = into.data + (first * want.size if want.size else first // 2)
     cdef rlx_op op
+    cdef rlx_operand operands[2]
+    cdef int64_t parts = 1 if have.kind == NUMBER else 2
     if not want.size and first % 2:
         return False
-    if have.kind == want.kind and have.kind <= COMPLEX:
-        op.kind = RLX_OP_CAST
-        op.cast.dst, op.cast.src, op.cast.count = dst, source.data, source.count * (1 if have.kind == NUMBER else 2)
-        op.cast.dst_type, op.cast.src_type, op.cast.mode = want.code, have.code, RLX_CHECKED
-    elif same_dtype(have, want):
-        op.kind = RLX_OP_COPY
-        op.copy.dst, op.copy.src, op.copy.nbytes = dst, source.data, source.span
-    else:
-        return False
-    return run_on_cpu(&op, NULL, 0, None) == 0
+    if have.kind != want.kind or have.kind > COMPLEX:
+        return same_dtype(have, want) and copy_on_host(dst, source.data, source._nbytes) == 0
+    set_operand(&operands[0], into, RLX_WRITES, want.width // parts, 0)
+    set_operand(&operands[1], source, RLX_READS, have.width // parts, 1)
+    operands[0].data, operands[0].nbytes = dst, rlx_packed_bytes(source.count, want.width)
+    begin_op(&op, RLX_OP_CAST, source.count * parts, operands, 2)
+    op.cast.dst_type, op.cast.src_type, op.cast.mode = want.code, have.code, RLX_CHECKED
+    return submit(&op, CPU, None, None) == 0
 
 
 cdef int walk_array(Buffer source, int64_t first, Buffer into, Walk *state) except -1:
     cdef int64_t k
     if into is None:
-        if source.element.kind == RECORD:
+        if source._dtype.kind == RECORD:
             raise DTypeError(f"array: the list holds records, {describe(source)}", fix="pass their dtype")
-        return kind_of_name(source.element.long_name)
-    if store_whole(source, first, into):
+        return kind_of_name(source._dtype.long_name)
+    if store_at_once(source, first, into):
         return BOOLS
     for k in range(source.count):
         count_value(state)
-        store_item(into, first + k, load_scalar(source.element, source.data, k))
+        store_item(into, first + k, load_scalar(source._dtype, source.data, k))
     return BOOLS
 
 
@@ -180,8 +189,8 @@ cdef Buffer from_lists(data, DType dtype):
     if dtype is None:
         kind = walk(data, &state, 0, 0, None)
         dtype = as_dtype(DEFAULT_TYPES[kind if buffer.count else REALS])
-        if dtype.size == buffer.element.size:
-            buffer.element = dtype
+        if dtype.size == buffer._dtype.size:
+            buffer._dtype = dtype
         else:
             buffer = new_host(dims, rank, dtype, False)
     walk(data, &state, 0, 0, buffer)

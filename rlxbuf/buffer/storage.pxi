@@ -10,14 +10,17 @@ from libc.stdint cimport int64_t, uint64_t
 from rlxbuf._csrc cimport (
     RLX_MAX_RANK,
     RLX_OP_FILL,
+    RLX_WRITES,
     rlx_op,
+    rlx_operand,
     rlx_pattern_init,
     rlx_shape_bytes,
 )
 from rlxbuf._pytypes cimport read_small_int
+from rlxbuf.runtime._core cimport host_alloc, host_free
 from rlxbuf.runtime._memory cimport allocate_device, allocate_pinned
-from rlxbuf.runtime._native cimport host_alloc, host_free
-from rlxbuf.runtime._queue cimport Operand, queue_op
+from rlxbuf.runtime._queue cimport queue_op
+from rlxbuf.runtime._schedule cimport begin_op
 from rlxbuf.runtime._stream cimport as_stream
 
 from rlxbuf.errors import ShapeError
@@ -98,10 +101,10 @@ cdef inline int64_t shape_bytes(const int64_t *dims, int rank, DType dtype) exce
 
 
 cdef str describe(Buffer buffer):
-    return f"{buffer.element}{list(shape_tuple(buffer.dims, buffer.rank))}"
+    return f"{buffer._dtype}{list(shape_tuple(buffer.dims, buffer.rank))}"
 
 
-# Dead host buffers, kept whole: reviving one costs a third of building one. They own nothing, and have inline dims.
+# A free list of host buffer objects: reusing one costs a third of building one. They own nothing, and have inline dims.
 cdef PyObject *spare_objects[RLX_SPARE_OBJECTS + 1]
 cdef int spare_count = 0
 cdef uint64_t last_serial = 0
@@ -117,7 +120,7 @@ cdef void retire_host_buffer(PyObject *obj) noexcept:
     if (<Buffer>obj).owns:
         (<Buffer>obj).owns = False
         forget_export(<Buffer>obj)
-        host_free((<Buffer>obj).data, (<Buffer>obj).span)
+        host_free((<Buffer>obj).data, (<Buffer>obj)._nbytes)
     elif Py_REFCNT(<PyObject *>(<Buffer>obj).base) > 1:
         (<Buffer>obj).base = None
     else:  # the owner's destructor may run any code
@@ -135,7 +138,7 @@ cdef void keep_spare_objects(PyTypeObject *cls) noexcept:
 
 cdef Buffer build_object(Device device, int rank):
     cdef Buffer buffer = HostBuffer.__new__(HostBuffer) if device is CPU else DeviceBuffer.__new__(DeviceBuffer)
-    buffer.home = device
+    buffer._device = device
     buffer.dims = &buffer.inline_dims[0] if rank <= INLINE_RANK else <int64_t *>PyMem_Malloc(rank * sizeof(int64_t))
     if buffer.dims == NULL:
         raise MemoryError("cannot allocate a shape. Fix: free some memory.")
@@ -151,34 +154,34 @@ cdef inline Buffer new_object(Device device, const int64_t *dims, int rank, DTyp
     if spare_count and device is CPU and rank <= INLINE_RANK:
         spare_count -= 1
         buffer = revive(spare_objects[spare_count], <PyTypeObject *>HostBuffer)
-        buffer.frozen = False
+        buffer._readonly = False
     else:
         buffer = build_object(device, rank)
-    if buffer.element is not dtype:
-        buffer.element = dtype
+    if buffer._dtype is not dtype:
+        buffer._dtype = dtype
     for axis in range(rank):
         buffer.dims[axis] = dims[axis]
         count *= dims[axis]
     last_serial += 1
     buffer.rank, buffer.count, buffer.serial = rank, count, last_serial
-    buffer.span = count * dtype.size if dtype.size else (count >> 1) + (count & 1)
+    buffer._nbytes = count * dtype.size if dtype.size else (count >> 1) + (count & 1)
     return buffer
 
 
 cdef inline void clear_spare_nibble(Buffer buffer) noexcept:
-    if not buffer.element.size and buffer.count % 2:
-        buffer.data[buffer.span - 1] &= 0x0F
+    if not buffer._dtype.size and buffer.count % 2:
+        buffer.data[buffer._nbytes - 1] &= 0x0F
 
 
 cdef int clear_last_byte(Buffer buffer, stream) except -1:
     # Part of allocating, so it is queued now even inside a capture: a replay must not erase the last value.
     cdef rlx_op op
-    cdef Operand operand
-    op.kind = RLX_OP_FILL
-    op.fill.dst, op.fill.nbytes, op.fill.half_byte = buffer.data + buffer.span - 1, 1, False
-    rlx_pattern_init(&op.fill.value, b"\0", 1)
-    set_operand(&operand, buffer)
-    return queue_op(&op, buffer.home, stream, &operand, 1, None)
+    cdef rlx_operand last
+    set_operand(&last, buffer, RLX_WRITES, 8, 0)
+    last.data, last.nbytes = buffer.data + buffer._nbytes - 1, 1
+    begin_op(&op, RLX_OP_FILL, 1, &last, 1)
+    rlx_pattern_init(&op.fill, b"\0", 1)
+    return queue_op(&op, buffer._device, stream, None)
 
 
 cdef Buffer new_host(const int64_t *dims, int rank, DType dtype, bint zeroed):
@@ -214,9 +217,9 @@ cdef Buffer new_buffer(const int64_t *dims, int rank, DType dtype, Device device
 
 
 cdef inline Buffer new_view(Buffer source, char *data, const int64_t *dims, int rank, DType dtype):
-    cdef Buffer view = new_object(source.home, dims, rank, dtype)
+    cdef Buffer view = new_object(source._device, dims, rank, dtype)
     view.data = data
-    view.frozen = source.frozen
+    view._readonly = source._readonly
     if source.allocation is not None:
         view.allocation = source.allocation
     view.base = source if source.owns else source.base

@@ -5,7 +5,7 @@ from libc.string cimport memmove
 
 from rlxbuf.dtypes._dtype cimport RECORD, DType, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar, load_scalar, store_scalar
-from rlxbuf.runtime._native cimport VALUES_PER_TURN, take_turn
+from rlxbuf.runtime._core cimport VALUES_PER_TURN, take_turn
 
 from rlxbuf.dtypes import _dtype
 from rlxbuf.errors import DeviceError, DTypeError
@@ -19,7 +19,7 @@ cdef inline int begin_access(Buffer buffer, str what) except -1:
 
 
 cdef int require_dtype(Buffer buffer, DType dtype, str what) except -1:
-    if not same_dtype(buffer.element, dtype):
+    if not same_dtype(buffer._dtype, dtype):
         raise DTypeError(
             f"{what} asks for {dtype}, but the buffer is {describe(buffer)}",
             fix="reinterpret the bytes with view, or use a converted copy from astype, whose changes stay in the copy",
@@ -29,13 +29,13 @@ cdef int require_dtype(Buffer buffer, DType dtype, str what) except -1:
 
 cdef object typed_values(Buffer buffer, str short):
     cdef DType dtype = BUILT_IN[short]
-    if buffer.element is not dtype:
+    if buffer._dtype is not dtype:
         require_dtype(buffer, dtype, f"as_{short}")
-    return memoryview(buffer if buffer.rank == 1 else flat_view(buffer, buffer.element))
+    return memoryview(buffer if buffer.rank == 1 else flat_view(buffer, buffer._dtype))
 
 
 cdef int store_value(Buffer buffer, int64_t position, value) except -1:
-    cdef DType dtype = buffer.element
+    cdef DType dtype = buffer._dtype
     cdef char nibble
     cdef int shift = position % 2 * 4
     if dtype.kind == RECORD:  # a refused field must leave the others as they were
@@ -51,15 +51,15 @@ cdef int store_value(Buffer buffer, int64_t position, value) except -1:
 
 
 cdef object only_number(Buffer buffer, str what):
-    if buffer.count != 1 or buffer.element.kind == RECORD:
+    if buffer.count != 1 or buffer._dtype.kind == RECORD:
         raise TypeError(f"{what} needs exactly one number, got {describe(buffer)}. Fix: index it, or use tolist().")
     begin_access(buffer, what)
-    return load_scalar(buffer.element, buffer.data, 0)
+    return load_scalar(buffer._dtype, buffer.data, 0)
 
 
 cdef object nested_values(Buffer buffer, int axis, int64_t row, int64_t *turn_began):
     if axis == buffer.rank:
-        return load_scalar(buffer.element, buffer.data, row)
+        return load_scalar(buffer._dtype, buffer.data, row)
     cdef int64_t k, length = buffer.dims[axis]
     cdef list values = [None] * length
     for k in range(length):
@@ -72,20 +72,20 @@ cdef object nested_values(Buffer buffer, int axis, int64_t row, int64_t *turn_be
 cdef inline int assign(Buffer buffer, key, value) except -1:
     cdef Selection chosen
     cdef Buffer source
-    if buffer.home is not CPU:
+    if buffer._device is not CPU:
         raise DeviceError(
-            f"a buffer on {buffer.home} cannot be assigned to",
+            f"a buffer on {buffer._device} cannot be assigned to",
             fix="use buffer[index].fill(value), or buffer[index].copy_from(src)",
         )
     select_index(buffer, key, &chosen)
     begin_access(buffer, "assigning to an index")
-    if buffer.frozen:
+    if buffer._readonly:
         refuse_readonly("assignment: the buffer")
     if chosen.axis == buffer.rank:
         return store_value(buffer, chosen.first, value)
     if is_scalar(value):
         return fill_value(selected_view(buffer, &chosen), value, None, "assignment")
     source = as_buffer(value, "assignment: the value", None)
-    if source.home is not CPU:
-        raise DeviceError(f"assignment: the value is on {source.home}", fix="assign rb.array(value)")
+    if source._device is not CPU:
+        raise DeviceError(f"assignment: the value is on {source._device}", fix="assign rb.array(value)")
     return copy_into(selected_view(buffer, &chosen), source, None, "assignment")

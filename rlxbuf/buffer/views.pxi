@@ -109,17 +109,17 @@ cdef int refuse_half_byte(Buffer source) except -1:
 cdef inline Buffer selected_view(Buffer buffer, Selection *chosen):
     cdef int64_t dims[RLX_MAX_RANK]
     cdef int axis, rank = buffer.rank - chosen.axis
-    cdef int64_t count, size = buffer.element.size
+    cdef int64_t count, size = buffer._dtype.size
     for axis in range(rank):
         dims[axis] = buffer.dims[chosen.axis + axis]
     if chosen.length >= 0:
         dims[0] = chosen.length
     if size:
-        return new_view(buffer, buffer.data + chosen.first * size, dims, rank, buffer.element)
+        return new_view(buffer, buffer.data + chosen.first * size, dims, rank, buffer._dtype)
     count = rlx_shape_count(dims, rank)
     if count and (chosen.first % 2 or (count % 2 and chosen.first + count != buffer.count)):
         refuse_half_byte(buffer)
-    return new_view(buffer, buffer.data + chosen.first // 2, dims, rank, buffer.element)
+    return new_view(buffer, buffer.data + chosen.first // 2, dims, rank, buffer._dtype)
 
 
 cdef int resolve_shape(int64_t *dims, int rank, int64_t count, Buffer source, DType dtype) except -1:
@@ -143,7 +143,7 @@ cdef int resolve_shape(int64_t *dims, int rank, int64_t count, Buffer source, DT
 
 cdef int refuse_shape(Buffer source, const int64_t *dims, int rank, DType dtype) except -1:
     raise ShapeError(
-        f"{describe(source)}, of {source.span} bytes, cannot be seen as {dtype}{list(shape_tuple(dims, rank))}",
+        f"{describe(source)}, of {source._nbytes} bytes, cannot be seen as {dtype}{list(shape_tuple(dims, rank))}",
         fix="use a shape that matches its size",
     )
 
@@ -161,10 +161,10 @@ cdef inline Buffer reshaped(Buffer source, shape):
     cdef int64_t dims[RLX_MAX_RANK]
     cdef int rank = parse_shape(shape, dims, True)
     if not fills_exactly(dims, rank, source.count):
-        resolve_shape(dims, rank, source.count, source, source.element)
+        resolve_shape(dims, rank, source.count, source, source._dtype)
         if rlx_shape_count(dims, rank) != source.count:
-            refuse_shape(source, dims, rank, source.element)
-    return new_view(source, source.data, dims, rank, source.element)
+            refuse_shape(source, dims, rank, source._dtype)
+    return new_view(source, source.data, dims, rank, source._dtype)
 
 
 cdef inline int64_t rescaled(int64_t count, DType source, DType target) except -2:
@@ -205,15 +205,15 @@ cdef inline int check_alignment(const char *data, DType dtype) except -1:
 cdef inline int rescaled_shape(Buffer source, DType dtype, int64_t *dims) except -1:
     cdef int axis, rank = source.rank
     if not rank:
-        if source.element.width != dtype.width:
-            raise ShapeError(f"a rank-0 {source.element} has no axis to rescale to {dtype}", fix="pass a shape too")
+        if source._dtype.width != dtype.width:
+            raise ShapeError(f"a rank-0 {source._dtype} has no axis to rescale to {dtype}", fix="pass a shape too")
         return 0
     for axis in range(rank):
         dims[axis] = source.dims[axis]
-    dims[rank - 1] = rescaled(dims[rank - 1], source.element, dtype)
+    dims[rank - 1] = rescaled(dims[rank - 1], source._dtype, dtype)
     if dims[rank - 1] < 0:
         refuse_leftover(f"the last axis of {describe(source)} is", dtype)
-    if not source.span:  # otherwise the bytes bound the shape
+    if not source._nbytes:  # otherwise the bytes bound the shape
         shape_bytes(dims, rank, dtype)
     return rank
 
@@ -222,16 +222,16 @@ cdef int prefix_shape(Buffer source, DType dtype, shape, int64_t *dims) except -
     cdef int rank = parse_shape(shape, dims, True)
     cdef int64_t room = source.count  # how many values of `dtype` the source has space for
     if dtype.size:
-        room = source.span // dtype.size
-    elif source.element.size:
-        room = 2 * source.span
-    if resolve_shape(dims, rank, room, source, dtype) and dtype.size and source.span % dtype.size:
-        refuse_leftover(f"{describe(source)}, of {source.span} bytes, is", dtype)
+        room = source._nbytes // dtype.size
+    elif source._dtype.size:
+        room = 2 * source._nbytes
+    if resolve_shape(dims, rank, room, source, dtype) and dtype.size and source._nbytes % dtype.size:
+        refuse_leftover(f"{describe(source)}, of {source._nbytes} bytes, is", dtype)
     cdef int64_t count = rlx_shape_count(dims, rank)
     if count > room:
         refuse_shape(source, dims, rank, dtype)
     # An odd count may leave only the spare nibble of the source's last byte unused.
-    if not dtype.size and count % 2 and count != (room - 1 if source.element.size else room):
+    if not dtype.size and count % 2 and count != (room - 1 if source._dtype.size else room):
         refuse_half_byte(source)
     return rank
 
@@ -239,11 +239,11 @@ cdef int prefix_shape(Buffer source, DType dtype, shape, int64_t *dims) except -
 cdef Buffer reinterpreted(Buffer source, DType dtype, shape):
     cdef int64_t dims[RLX_MAX_RANK]
     cdef int rank = rescaled_shape(source, dtype, dims) if shape is None else prefix_shape(source, dtype, shape, dims)
-    if source.span:
+    if source._nbytes:
         check_alignment(source.data, dtype)
     return new_view(source, source.data, dims, rank, dtype)
 
 
 cdef inline Buffer flat_view(Buffer source, DType dtype):
-    cdef int64_t count = source.span // dtype.size
+    cdef int64_t count = source._nbytes // dtype.size
     return new_view(source, source.data, &count, 1, dtype)

@@ -2,20 +2,25 @@
 """Backend and its calls. Its parts are included, so that the C compiler can inline a whole dispatch."""
 
 from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t, uintptr_t
 
-from rlxbuf._csrc cimport RLX_F32, RLX_U32
+from rlxbuf._csrc cimport RLX_F32, RLX_U32, rlx_op
 from rlxbuf._pytypes cimport FastCall, add_shortcut
+from rlxbuf.buffer._buffer cimport Buffer, encode_key
 from rlxbuf.dtypes._dtype cimport DType, as_dtype, number_type
+from rlxbuf.kernel._kernel cimport call_again
+from rlxbuf.kernel._signature cimport IN, INOUT
 from rlxbuf.runtime._device cimport CPU, Device, named_device
-from rlxbuf.runtime._native cimport process_number
+from rlxbuf.runtime._core cimport process_number
+from rlxbuf.runtime._memo cimport DISPATCH, KEY_ITEMS, Key, Memo, recall
 from rlxbuf.runtime._schedule cimport refuse_in_capture
 from rlxbuf.runtime._stream cimport Stream, as_stream
 
 include "config.pxi"
 include "outputs.pxi"
-include "call.pxi"
+include "bind.pxi"
+include "plan.pxi"
 include "run.pxi"
-include "repeat.pxi"
 include "subclass.pxi"
 
 cdef DType U32 = number_type(RLX_U32), F32 = number_type(RLX_F32)
@@ -28,20 +33,20 @@ cdef class Backend:
     each Out and InOut in order. A subclass that overrides ``dispatch_bytes`` alone gets every typed call.
     """
 
-    cdef Device home
+    cdef Device _device
     cdef Call idle  # a stack, as deep as the most calls that have run at once
     cdef object __weakref__
 
     def __cinit__(self):
-        self.home = CPU
+        self._device = CPU
 
     def __init__(self, device="cpu"):
-        self.home = named_device(device)
+        self._device = named_device(device)
 
     @property
     def device(self):
         """Where programs run."""
-        return self.home
+        return self._device
 
     def dispatch(self, program, inputs, config=None, *, stream=None):
         """A new HostBuffer for each output, as declared; flat where it has a ``byte_range``."""
@@ -85,7 +90,7 @@ cdef class Backend:
         dispatch(self, program, inputs, POD, F32, as_outputs(outputs), config, stream)
 
     def __repr__(self):
-        return f"<{type(self).__name__} on {self.home}>"
+        return f"<{type(self).__name__} on {self._device}>"
 
 
 cdef inline object into_shortcut(
@@ -128,9 +133,9 @@ cdef inline Call take_call(Backend owner):
     cdef Call call = owner.idle
     if call is not None:
         owner.idle, call.next_idle = call.next_idle, None
-    if call is None or call.home is not owner.home:  # a second __init__ can change the device
+    if call is None or call._device is not owner._device:  # a second __init__ can change the device
         call = Call.__new__(Call)
-        call.home = owner.home
+        call._device = owner._device
     return call
 
 
@@ -138,15 +143,47 @@ cdef inline void keep_call(Backend owner, Call call) noexcept:
     call.next_idle, owner.idle = owner.idle, call
 
 
-cdef list run_planned(Call call, DType pod, Outputs outputs, DispatchConfig config, stream):
-    cdef Stream queue = None if stream is None and call.home is CPU else as_stream(stream, call.home)
+cdef inline uint64_t *encode_call(Key *key, Call call, DType pod, Outputs outputs, DispatchConfig config) noexcept:
+    # The end of the key of a call into `outputs`, or NULL.
+    cdef uint64_t *word = key.words + 3
+    cdef uint64_t *start
+    cdef int k
+    if call.kernel is None or not call.kernel.serial or call.input_count + call.result_count > KEY_ITEMS:
+        return NULL
+    if call._device is not CPU or outputs is None or len(outputs.slots) < call.result_count or config.sizes is not None:
+        return NULL
+    key.words[0], key.words[1] = call.kernel.serial << 2 | DISPATCH, config.budget
+    key.words[2] = 0 if pod is None else <uintptr_t><PyObject *>pod.key
+    for k in range(call.signature.count):
+        if call.signature.declared[k].role & IN:
+            start, word = word, encode_key(word, call.given[k])
+            if word == NULL:
+                return NULL
+            if call.signature.declared[k].role == INOUT:  # an array's address is the second of its words
+                call.arguments[k].data = (<Buffer>call.given[k]).data if word == start + 1 else <char *>start[1]
+    for k in range(call.result_count):
+        word[k] = (<Buffer>outputs.slots[k]).serial
+    return word + call.result_count
+
+
+cdef inline int dispatch_again(Call call, Memo *memo, rlx_op *op) except -1:
+    memo.is_busy = True
+    try:
+        start_outputs(call, op)
+    finally:
+        memo.is_busy = False
+    return call_again(call.kernel, memo, op, <char *>call.values, None)
+
+
+cdef list run_planned(Call call, DType pod, Outputs outputs, DispatchConfig config, stream, const Key *key):
+    cdef Stream queue = None if stream is None and call._device is CPU else as_stream(stream, call._device)
     bind_inputs(call, pod, config)
     plan_results(call, config)
     if call.kernel is None:
-        call.kernel = Program.compile(call.program, call.home)
+        call.kernel = Program.compile(call.program, call._device)
     cdef list slots = result_slots(call, outputs)
-    if call.home is CPU:
-        run_on_host(call, slots)
+    if call._device is CPU:
+        run_on_host(call, slots, key if key.memo != NULL and slots is outputs.slots else NULL)
     else:
         run_on_cuda(call, slots, queue)
     return deliver(outputs, slots, call.result_count)
@@ -154,6 +191,8 @@ cdef list run_planned(Call call, DType pod, Outputs outputs, DispatchConfig conf
 
 cdef list dispatch(Backend owner, program, inputs, Form form, DType pod, Outputs outputs, config, stream):
     # Returns the new buffers, or None if they went into `outputs`.
+    cdef Key key
+    cdef rlx_op *op
     refuse_in_capture("a dispatch")
     cdef DispatchConfig options = as_config(config)
     if type(inputs) is not list:
@@ -170,14 +209,14 @@ cdef list dispatch(Backend owner, program, inputs, Form form, DType pod, Outputs
             switch_program(call, program)
         call.form = form
         if method is not None:
-            call.is_bound = False
             return run_in_subclass(call, method, type(owner).__name__, inputs, pod, outputs, options, stream)
         hold_inputs(call, inputs)
-        if call.can_repeat and call.kernel is not None and outputs is not None:
-            if stream is None and options.sizes is None and run_repeat(call, pod, outputs, options.budget):
-                return None
-        call.is_bound = False
-        return run_planned(call, pod, outputs, options, stream)
+        op = recall(&key, encode_call(&key, call, pod, outputs, options) if stream is None else NULL)
+        if op == NULL:
+            return run_planned(call, pod, outputs, options, stream, &key)
+        dispatch_again(call, key.memo, op)
+        outputs.shown = call.result_count
+        return None
     finally:
         drop_inputs(call)
         if outputs is not None:

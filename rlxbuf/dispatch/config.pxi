@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport INT64_MAX, UINT64_MAX, uint64_t
 
-from rlxbuf.dtypes._records import whole
+from rlxbuf.dtypes._records import as_int
 from rlxbuf.errors import BudgetError, ShapeError
 
 
@@ -23,7 +23,7 @@ cdef class DispatchConfig:
     def __cinit__(self, max_output_bytes=None, dims=None):
         self.budget = UINT64_MAX
         if max_output_bytes is not None:
-            self.limit = whole(max_output_bytes, "max_output_bytes")
+            self.limit = as_int(max_output_bytes, "max_output_bytes")
             if self.limit < 0:
                 raise BudgetError("max_output_bytes is negative", fix="pass 0 or more, or None for no limit")
             if self.limit < UINT64_MAX:
@@ -64,7 +64,7 @@ cdef dict checked_sizes(dims):
         if not isinstance(name, str):
             raise TypeError(f"the keys of dims must be str, got {type(name).__name__}. Fix: name each dimension.")
         name = str.__str__(name)  # a subclass could compare as something else
-        sizes[name] = size = whole(given, f"dims[{name!r}]")
+        sizes[name] = size = as_int(given, f"dims[{name!r}]")
         if not 0 <= size <= INT64_MAX:
             raise ShapeError(f"dims[{name!r}] is negative or too large", fix="pass 0 to 2**63 - 1")
     return sizes
@@ -83,8 +83,8 @@ cdef inline DispatchConfig as_config(config):
     return <DispatchConfig>config
 
 
-cdef int refuse_budget(DispatchConfig config, str program, list labels, list sizes) except -1:
-    listed = ", ".join([f"{label} has {size}" for label, size in zip(labels, sizes)])
+cdef int refuse_budget(DispatchConfig config, str program, list names, list sizes) except -1:
+    listed = ", ".join([f"{name} has {size}" for name, size in zip(names, sizes)])
     raise BudgetError(
         f"the outputs of program {program!r} take {sum(sizes)} bytes, over max_output_bytes={config.limit}: {listed}",
         fix="raise the budget, or read less with a byte_range",

@@ -78,7 +78,7 @@ cdef int refuse_second_user() except -1:
 cdef inline bint slot_repeats(list slots, Py_ssize_t index, const int64_t *shape, int rank, DType dtype) noexcept:
     return (
         index < len(slots)
-        and same_dtype((<Buffer>slots[index]).element, dtype)
+        and same_dtype((<Buffer>slots[index])._dtype, dtype)
         and has_shape(<Buffer>slots[index], shape, rank)
     )
 
@@ -92,7 +92,7 @@ cdef int fit_slot(list slots, Py_ssize_t index, const int64_t *shape, int rank, 
         block = slots[index]
         if not block.owns:
             block = block.base
-        if shape_bytes(shape, rank, dtype) <= block.span:
+        if shape_bytes(shape, rank, dtype) <= block._nbytes:
             slots[index] = new_view(block, block.data, shape, rank, dtype)
         else:
             slots[index] = new_host(shape, rank, dtype, False)

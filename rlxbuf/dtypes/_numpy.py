@@ -16,37 +16,39 @@ from rlxbuf.dtypes._spellings import by_long_name
 from rlxbuf.errors import DTypeError, LayoutError
 
 
-def from_numpy(native: np.dtype[Any], ctype: Any = None) -> DType:
+def from_numpy(numpy_dtype: np.dtype[Any], ctype: Any = None) -> DType:
     """Our type for a NumPy dtype. ``ctype`` is the ctypes type that it came from, which lends records their names."""
-    return _from_numpy(native, ctype, 1, {})
+    return _from_numpy(numpy_dtype, ctype, 1, {})
 
 
-def _from_numpy(native: np.dtype[Any], ctype: Any, depth: int, seen: dict[int, DType]) -> DType:
+def _from_numpy(numpy_dtype: np.dtype[Any], ctype: Any, depth: int, seen: dict[int, DType]) -> DType:
     """``seen`` holds the records converted so far, by id: one that many fields share would cost exponential time."""
-    if native.subdtype is not None:
+    if numpy_dtype.subdtype is not None:
         raise DTypeError(
-            f"the type is itself an array, of shape {native.shape}",
+            f"the type is itself an array, of shape {numpy_dtype.shape}",
             fix="pass its element type, and add those sizes to the buffer's shape",
         )
-    if native.names is None:
-        if not native.isnative:
-            raise _ByteOrderError(f"{native.str!r} is big-endian", fix="copy the data with rb.array, which swaps it")
-        return by_long_name(native.name)
-    if id(native) not in seen:
+    if numpy_dtype.names is None:
+        if not numpy_dtype.isnative:
+            raise _ByteOrderError(
+                f"{numpy_dtype.str!r} is big-endian", fix="copy the data with rb.array, which swaps it"
+            )
+        return by_long_name(numpy_dtype.name)
+    if id(numpy_dtype) not in seen:
         check_depth(depth)
-        assert native.fields is not None
+        assert numpy_dtype.fields is not None
         inner = {field[0]: _element_of(field[1]) for field in getattr(ctype, "_fields_", ())}
         fields = []
-        for name in native.names:
-            kind, offset = native.fields[name][:2]
+        for name in numpy_dtype.names:
+            kind, offset = numpy_dtype.fields[name][:2]
             shape: tuple[int, ...] = ()
             while kind.subdtype is not None:  # ctypes makes an array of arrays
                 shape += kind.shape
                 kind = kind.base
             fields.append(Field(name, _from_numpy(kind, inner.get(name), depth + 1, seen), shape, offset))
-        label = ctype.__name__ if ctype else f"record_{zlib.crc32(repr((fields, native.itemsize)).encode()):08x}"
-        seen[id(native)] = record(label, fields, native.itemsize)
-    return seen[id(native)]
+        label = ctype.__name__ if ctype else f"record_{zlib.crc32(repr((fields, numpy_dtype.itemsize)).encode()):08x}"
+        seen[id(numpy_dtype)] = record(label, fields, numpy_dtype.itemsize)
+    return seen[id(numpy_dtype)]
 
 
 class _ByteOrderError(DTypeError, LayoutError):
@@ -62,7 +64,7 @@ def _element_of(ctype: Any) -> Any:
 def from_ctypes(ctype: Any) -> DType:
     """Our type for a ctypes number or structure."""
     try:
-        native = np.dtype(ctype)
+        numpy_dtype = np.dtype(ctype)
     except (TypeError, ValueError, NotImplementedError, AttributeError) as error:
         raise DTypeError(
             f"the ctypes type {ctype.__name__} is no plain data ({error})",
@@ -72,7 +74,7 @@ def from_ctypes(ctype: Any) -> DType:
         raise DTypeError(
             f"the ctypes type {ctype.__name__} inherits fields", fix="list every field in one structure's _fields_"
         )
-    return from_numpy(native, ctype)
+    return from_numpy(numpy_dtype, ctype)
 
 
 def _inherits_fields(ctype: Any) -> bool:
@@ -90,23 +92,25 @@ def from_exporter(exporter: Any) -> DType:
             return from_ctypes(ctype)
         try:
             # NumPy crashes on a wrong format in a view that has no owner, so PickleBuffer gives it one.
-            native = (view.obj if isinstance(view.obj, np.ndarray | np.void) else np.asarray(PickleBuffer(view))).dtype
+            numpy_dtype = (
+                view.obj if isinstance(view.obj, np.ndarray | np.void) else np.asarray(PickleBuffer(view))
+            ).dtype
         except (ValueError, RuntimeError, NotImplementedError, TypeError):
-            native = None
-        if native is None or native.itemsize != view.itemsize:
+            numpy_dtype = None
+        if numpy_dtype is None or numpy_dtype.itemsize != view.itemsize:
             raise DTypeError(
                 f"the buffer format {view.format[:80]!r} with {view.itemsize}-byte items is not understood",
                 fix="read the bytes with rb.decode(data, dtype)",
             )
-    return from_numpy(native)
+    return from_numpy(numpy_dtype)
 
 
 def to_numpy(kind: DType) -> np.dtype[Any]:
     """NumPy's dtype for one of ours."""
     if kind._numpy is None:
         kind._numpy = _convert(kind)
-    native: np.dtype[Any] = kind._numpy
-    return native
+    numpy_dtype: np.dtype[Any] = kind._numpy
+    return numpy_dtype
 
 
 def _convert(kind: DType) -> np.dtype[Any]:

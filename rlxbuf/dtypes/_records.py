@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rlxbuf.dtypes._dtype import DType, dtype, new_record, new_sparse
-from rlxbuf.errors import DTypeError, ShapeError
+from rlxbuf.errors import DTypeError, ShapeError, _about
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,16 +51,15 @@ def struct(name: str, /, **fields: object) -> DType:
 
 def _declared(name: str, spelling: object) -> Field:
     element, shape = spelling if isinstance(spelling, tuple) and len(spelling) == 2 else (spelling, ())
-    lengths = tuple(whole(n, f"field {name!r}") for n in (shape if isinstance(shape, tuple | list) else (shape,)))
+    lengths = tuple(as_int(n, f"field {name!r}") for n in (shape if isinstance(shape, tuple | list) else (shape,)))
     try:
         kind = dtype(element)
     except DTypeError as error:
-        error.args = (f"field {name!r}: {error}",)
-        raise
+        raise _about(f"field {name!r}", error) from None
     return Field(name, kind, lengths, 0)
 
 
-def whole(value: Any, what: str) -> int:
+def as_int(value: Any, what: str) -> int:
     """``value`` as an int, refusing bools and floats."""
     cause = None
     if not isinstance(value, bool) and hasattr(value, "__index__"):
@@ -144,7 +143,7 @@ def _gap(size: int) -> str:
 def sparse_bsr(element: object, block_rows: int, block_cols: int) -> DType:
     """Describes a block-sparse-row type. Its size varies, so buffers and declarations refuse it."""
     kind = dtype(element)
-    sides = {"block_rows": whole(block_rows, "block_rows"), "block_cols": whole(block_cols, "block_cols")}
+    sides = {"block_rows": as_int(block_rows, "block_rows"), "block_cols": as_int(block_cols, "block_cols")}
     for name, side in sides.items():
         if not 0 < side <= MAX_BYTES:
             raise ShapeError(f"SparseBsr {name} must be > 0 and under 2**31", fix="pass a block side of 1 or more")

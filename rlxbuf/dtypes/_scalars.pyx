@@ -108,23 +108,23 @@ cdef bint is_numpys_own(cls) except -1:
 cdef bint from_numpy(value, rlx_number *number) except -1:
     cdef double wide
     cdef bytes raw
-    native = value.dtype
-    if native.kind in "biuf" and native.itemsize <= 8 and is_numpys_own(type(value)):
-        numpy_types[type(value)] = as_dtype(native)
-    if native.kind in "iu":
+    numpy_dtype = value.dtype
+    if numpy_dtype.kind in "biuf" and numpy_dtype.itemsize <= 8 and is_numpys_own(type(value)):
+        numpy_types[type(value)] = as_dtype(numpy_dtype)
+    if numpy_dtype.kind in "iu":
         from_int(PyNumber_Index(value), number)
-    elif native.kind in "cmMOSU" or is_instance_from(value, "numpy", "void"):
+    elif numpy_dtype.kind in "cmMOSU" or is_instance_from(value, "numpy", "void"):
         return False
     else:
         wide = float(value)
         number[0] = from_double(wide)
-        if native.itemsize > 8:
+        if numpy_dtype.itemsize > 8:
             if value != wide and value == value:  # a long double that a double cannot hold
                 numerator, denominator = value.as_integer_ratio()
                 from_ratio(numerator, denominator, number)
-        elif wide == 0 and native.type.__name__ in ("float32", "bfloat16"):  # flush-to-zero may have eaten a subnormal
+        elif wide == 0 and numpy_dtype.type.__name__ in ("float32", "bfloat16"):  # flush-to-zero may have eaten a subnormal
             raw = value.tobytes()
-            number[0] = rlx_decode(as_dtype(native).code, rlx_load_bits(<char *>raw, as_dtype(native).code, 0))
+            number[0] = rlx_decode(as_dtype(numpy_dtype).code, rlx_load_bits(<char *>raw, as_dtype(numpy_dtype).code, 0))
     return True
 
 

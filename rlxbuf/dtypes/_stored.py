@@ -7,7 +7,7 @@ Version 1 is a built-in type's long name, ``("record", name, size, ((field, type
 from __future__ import annotations
 
 from rlxbuf.dtypes._dtype import DType
-from rlxbuf.dtypes._records import Field, check_depth, record, sparse_bsr, whole
+from rlxbuf.dtypes._records import Field, as_int, check_depth, record, sparse_bsr
 from rlxbuf.dtypes._spellings import by_long_name
 from rlxbuf.errors import DTypeError
 
@@ -48,7 +48,7 @@ def _load(stored: object, depth: int, seen: dict[int, DType]) -> DType:
 def _load_field(entry: object, depth: int, seen: dict[int, DType]) -> Field:
     match entry:
         case (str(name), kind, tuple(shape), int(offset)):
-            lengths = tuple(whole(n, f"field {name!r}") for n in shape)
+            lengths = tuple(as_int(n, f"field {name!r}") for n in shape)
             return Field(name, _load(kind, depth + 1, seen), lengths, offset)
     raise _damaged()
 

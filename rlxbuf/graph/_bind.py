@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import pairwise
 
-from rlxbuf.buffer._buffer import Buffer, wrap
+from rlxbuf.buffer._buffer import Buffer, find_overlap, wrap
 from rlxbuf.buffer._create import empty
 from rlxbuf.buffer._remedies import Use
 from rlxbuf.dtypes._dtype import DType
-from rlxbuf.errors import DeviceError, DTypeError, Error, LayoutError, ProgramError, ShapeError
+from rlxbuf.errors import DeviceError, DTypeError, Error, LayoutError, ProgramError, ShapeError, _about
 from rlxbuf.graph import _shapes
 from rlxbuf.graph._ir import listed
 from rlxbuf.graph._node import Node
@@ -37,7 +36,11 @@ class Binding:
             )
         self.inputs = {name: self._admit(named[name], node, "input", name) for name, node in declared.items()}
         kept = {k: self._admit(out, results[k], "output", k) for k, out in enumerate(given) if out is not None}
-        self._check_apart(kept)
+        if pair := find_overlap(list(kept.values())):
+            first, second = (list(kept)[k] for k in pair)
+            raise LayoutError(
+                f"{what}: output {second} overlaps output {first}", fix="give each output memory of its own"
+            )
         self.outputs = [
             kept[k] if k in kept else empty(self.resolve(node.shape, node.dtype), node.dtype, self.device)
             for k, node in enumerate(results)
@@ -78,7 +81,7 @@ class Binding:
         try:
             buffer = given if isinstance(given, Buffer) else wrap(given)
         except (Error, TypeError, BufferError) as error:
-            raise use().refusal(error, f"{label}: ") from error.__cause__
+            raise use().refusal(_about(label, error)) from error.__cause__
         if self._first is None:
             self._first, self.device = name, buffer.device
         if buffer.device != self.device:
@@ -98,11 +101,3 @@ class Binding:
         if side == "output" and buffer.readonly:
             raise LayoutError(f"{label} is read-only", fix=use().remedy())
         return buffer
-
-    def _check_apart(self, outputs: dict[int, Buffer]) -> None:
-        spans = sorted((buffer.ptr, k, buffer.nbytes) for k, buffer in outputs.items() if buffer.nbytes)
-        for (start, first, nbytes), (next_start, second, _) in pairwise(spans):
-            if next_start < start + nbytes:
-                raise LayoutError(
-                    f"{self._what}: output {second} overlaps output {first}", fix="give each output memory of its own"
-                )

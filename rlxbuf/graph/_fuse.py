@@ -1,4 +1,4 @@
-"""Generates the Program of a fused step.
+"""Generates the Program of a fused stage.
 
 Values travel as their bits, and floats are compared as integers. So one text serves every float format, `where` keeps
 NaN payloads, and a flush-to-zero mode left by another library changes nothing. The text holds no name or constant of
@@ -12,7 +12,7 @@ from functools import lru_cache
 from rlxbuf.buffer._buffer import Buffer
 from rlxbuf.dtypes._dtype import BUILT_IN, DType
 from rlxbuf.graph._ir import COMPARISONS, is_real
-from rlxbuf.graph._steps import Step
+from rlxbuf.graph._stages import Stage
 from rlxbuf.graph._values import Value
 from rlxbuf.kernel._params import In, Out, Scalar
 from rlxbuf.kernel._program import Program
@@ -104,10 +104,10 @@ class _Writer:
         return name
 
 
-def fuse(step: Step, memory: dict[Value, Buffer]) -> tuple[Program, list[object]]:
-    """The program that computes the step's result, and its arguments."""
-    writer, root = _Writer(memory), step.members[-1]
-    result = [writer.compute(member) for member in step.members][-1]
+def fuse(stage: Stage, memory: dict[Value, Buffer]) -> tuple[Program, list[object]]:
+    """The program that computes the stage's result, and its arguments."""
+    writer, root = _Writer(memory), stage.members[-1]
+    result = [writer.compute(member) for member in stage.members][-1]
     text, word, words = "\n".join(writer.lines), word_of(root.dtype), _words(root.dtype)
     if root.dtype.bits == 4:  # an index owns a whole byte
         count = writer.parameter(BUILT_IN["i64"], root.count)

@@ -185,8 +185,9 @@ class Builders:
             )
         bound = _given_dims(program, dims, what)
         operands, scalars = [], {}
-        for position, (param, given) in enumerate(zip(taken, inputs, strict=True)):
-            label = f"{what}: input {position + 1} {param.name!r}"
+        labels = dict(zip(program.params, program._signature.labels_in(what), strict=True))
+        for param, given in zip(taken, inputs, strict=True):
+            label = labels[param]
             if isinstance(param, Scalar):
                 if isinstance(given, Node):
                     raise TypeError(f"{label} is a Scalar, got a Node. Fix: pass a number, or declare it as an In.")

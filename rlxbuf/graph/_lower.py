@@ -1,4 +1,4 @@
-"""Runs the passes of lowering, and records their steps as ops."""
+"""Runs the passes of lowering, and records their stages as ops."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rlxbuf.graph._fuse import fuse, word_of
 from rlxbuf.graph._ir import is_real
 from rlxbuf.graph._memory import as_bytes, is_same, place
 from rlxbuf.graph._node import Node
-from rlxbuf.graph._steps import Step, plan_steps
+from rlxbuf.graph._stages import Stage, plan_stages
 from rlxbuf.graph._values import Translator, Value
 from rlxbuf.lanes._reset import reset_lanes
 from rlxbuf.runtime._device import Device
@@ -43,31 +43,31 @@ def lower(nodes: list[Node], outputs: list[Node], binding: Binding) -> GraphSche
                 fills.append((value, as_bytes(buffer)))
             else:
                 targets.append((translator.stored(value), as_bytes(buffer)))
-        steps = plan_steps([value for value, _ in targets])
-        memory = place(steps, targets, binding.device)
-        for step in steps:
-            _record(step, memory, binding.device)
+        stages = plan_stages([value for value, _ in targets])
+        memory = place(stages, targets, binding.device)
+        for stage in stages:
+            _record(stage, memory, binding.device)
         for value, target in targets + fills:
             _assign(target, value, memory)
     schedule._outputs = tuple(binding.outputs)
     return schedule
 
 
-def _record(step: Step, memory: dict[Value, Buffer], device: Device) -> None:
-    for value, start in step.writes.items():
+def _record(stage: Stage, memory: dict[Value, Buffer], device: Device) -> None:
+    for value, start in stage.writes.items():
         if start is not None:
             _assign(memory[value], start, memory)
-    first = step.members[0]
-    if step.mask is not None:
-        _record_resets(step.members, step.mask, memory)
-    elif step.kind == "copy":
+    first = stage.members[0]
+    if stage.mask is not None:
+        _record_resets(stage.members, stage.mask, memory)
+    elif stage.kind == "copy":
         _assign(memory[first], first.operands[0], memory)
-    elif step.kind == "fused":
-        program, arguments = fuse(step, memory)
+    elif stage.kind == "fused":
+        program, arguments = fuse(stage, memory)
         program.compile(device).run(*arguments)
     else:
         call, buffers = first.detail
-        results = {value.detail: value for value in step.writes}
+        results = {value.detail: value for value in stage.writes}
         views = {
             param.name: memory[results.get(k, first.operands[k])].view(param.dtype, shape)
             for k, (param, shape) in enumerate(buffers)

@@ -8,7 +8,7 @@ from collections import Counter
 from rlxbuf.buffer._buffer import Buffer
 from rlxbuf.buffer._create import empty
 from rlxbuf.dtypes._dtype import BUILT_IN
-from rlxbuf.graph._steps import Step
+from rlxbuf.graph._stages import Stage
 from rlxbuf.graph._values import Value
 from rlxbuf.runtime._device import Device
 
@@ -23,45 +23,45 @@ def is_same(a: Buffer, b: Buffer) -> bool:
     return a.ptr == b.ptr and a.nbytes == b.nbytes
 
 
-def place(steps: list[Step], targets: list[tuple[Value, Buffer]], device: Device) -> dict[Value, Buffer]:
-    """The bytes of every value that a step reads or writes.
+def place(stages: list[Stage], targets: list[tuple[Value, Buffer]], device: Device) -> dict[Value, Buffer]:
+    """The bytes of every value that a stage reads or writes.
 
     A value goes straight to its target unless an input that lies there is still to be read. It then goes to scratch,
-    and the caller copies it after the last step.
+    and the caller copies it after the last stage.
     """
-    born = {value: time for time, step in enumerate(steps) for value in step.writes}
+    born = {value: time for time, stage in enumerate(stages) for value in stage.writes}
     last = dict(born)
-    for time, step in enumerate(steps):
-        last.update((value, time) for value in [*step.reads, step.mask] if value is not None)
-    last.update((value, len(steps)) for value, _ in targets)
+    for time, stage in enumerate(stages):
+        last.update((value, time) for value in [*stage.reads, stage.mask] if value is not None)
+    last.update((value, len(stages)) for value, _ in targets)
     memory = {value: as_bytes(value.detail) for value in last if value.kind == "input"}
 
     # A result may take over the memory of its starting value if nothing else needs that. A reset reads its mask first.
-    heirloom: dict[Value, Value] = {}
-    for time, step in enumerate(steps):
-        uses = Counter(step.reads)
-        heirloom.update(
-            (v, start) for v, start in step.writes.items() if start and uses[start] == 1 and last[start] == time
+    inherits_from: dict[Value, Value] = {}
+    for time, stage in enumerate(stages):
+        uses = Counter(stage.reads)
+        inherits_from.update(
+            (v, start) for v, start in stage.writes.items() if start and uses[start] == 1 and last[start] == time
         )
 
-    tenants = _tenants(list(memory), [target for _, target in targets])
-    for (value, target), inputs in zip(targets, tenants, strict=True):
+    overlapping = _inputs_within(list(memory), [target for _, target in targets])
+    for (value, target), inputs in zip(targets, overlapping, strict=True):
         latest = sorted(inputs, key=last.__getitem__)[-2:]  # at most one of them is updated in place
         link: Value | None = value
         while link is not None and link not in memory:
-            start = heirloom.get(link)
+            start = inherits_from.get(link)
             if not all(last[x] < born[link] or (x is start and is_same(memory[x], target)) for x in latest):
                 break
             memory[link], link = target, start
 
-    dying: list[list[Value]] = [[] for _ in range(len(steps) + 1)]
+    dying: list[list[Value]] = [[] for _ in range(len(stages) + 1)]
     free: dict[int, list[Buffer]] = {}
     scratch: set[Value] = set()
-    for time, step in enumerate(steps):
-        for value in step.writes:
+    for time, stage in enumerate(stages):
+        for value in stage.writes:
             if value in memory:
                 continue
-            if (start := heirloom.get(value)) in scratch:
+            if (start := inherits_from.get(value)) in scratch:
                 scratch.remove(start)
                 memory[value] = memory[start]
             else:
@@ -75,7 +75,7 @@ def place(steps: list[Step], targets: list[tuple[Value, Buffer]], device: Device
     return memory
 
 
-def _tenants(inputs: list[Value], targets: list[Buffer]) -> list[list[Value]]:
+def _inputs_within(inputs: list[Value], targets: list[Buffer]) -> list[list[Value]]:
     """For each of the disjoint ``targets``, the inputs that share bytes with it."""
     order = sorted(range(len(targets)), key=lambda k: targets[k].ptr)
     starts, ends = [targets[k].ptr for k in order], [targets[k].ptr + targets[k].nbytes for k in order]

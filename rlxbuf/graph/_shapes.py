@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from rlxbuf.dtypes._records import whole
+from rlxbuf.dtypes._records import as_int
 from rlxbuf.errors import ShapeError
+from rlxbuf.runtime._core import MAX_RANK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,8 +14,6 @@ if TYPE_CHECKING:
 
     Dim: TypeAlias = int | str
     Shape: TypeAlias = tuple[Dim, ...]
-
-MAX_RANK = 64
 
 
 def describe(dtype: DType, shape: Shape) -> str:
@@ -26,7 +25,7 @@ def parse(shape: object, what: str, *, lowest: int = 0) -> Shape:
     given = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     if len(given) > MAX_RANK:
         raise ShapeError(f"{what}: the shape has rank {len(given)}", fix=f"use at most {MAX_RANK} axes")
-    sizes = tuple(size if isinstance(size, str) else whole(size, f"{what}: the shape") for size in given)
+    sizes = tuple(size if isinstance(size, str) else as_int(size, f"{what}: the shape") for size in given)
     if not all(size.isidentifier() if isinstance(size, str) else lowest <= size < 1 << 63 for size in sizes):
         raise ShapeError(
             f"{what}: the shape has a negative or oversized size, or a name that is no identifier",

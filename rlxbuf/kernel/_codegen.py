@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rlxbuf.kernel._program import Program
 
 MEND_SYMBOL = "rlx_mend_bools"
-_LONG_INDICES = 64  # of a body that may take long: how many run before the runtime looks at the clock
+_LONG_INDICES = 64  # of a body that may take long: how many run before the runtime reads the clock
 
 _HEADER_START = """\
 #include <stdbool.h>

@@ -1,62 +1,47 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
 
-from rlxbuf._csrc cimport RLX_OP_KERNEL, rlx_kernel, rlx_op
-from rlxbuf.buffer._buffer cimport INLINE_RANK, Glance
+from rlxbuf._csrc cimport RLX_OP_KERNEL, rlx_kernel, rlx_op, rlx_operand
 from rlxbuf.kernel._signature cimport Signature
 from rlxbuf.runtime._device cimport CPU, Device
-from rlxbuf.runtime._queue cimport Operand
-from rlxbuf.runtime._schedule cimport submit
-
-
-cdef enum:
-    RECENT_CALLS = 2  # for buffers that swap roles at each step
-    RECENT_PARAMS = 32
-    MISSES_PER_ENTRY = 11  # remembering each call would slow a loop over many sets of buffers by a quarter
-
-
-ctypedef struct KnownArray:
-    Glance seen
-    int64_t dims[INLINE_RANK]
-
-
-# A call that has passed its checks. `op.call.code` is NULL while there is none.
-ctypedef struct Recent:
-    rlx_op op
-    uint64_t serials[RECENT_PARAMS]  # 0 for a scalar, UINT64_MAX for an array
-    void *args[RECENT_PARAMS]
-    int64_t dims[RECENT_PARAMS]
-    uint64_t values[RECENT_PARAMS]
-    KnownArray arrays[RECENT_PARAMS]
+from rlxbuf.runtime._memo cimport Memo, submit_recalled
+from rlxbuf.runtime._schedule cimport begin_op
 
 
 @cython.final
 cdef class Kernel:
     cdef Signature signature
-    cdef Device home
+    cdef Device _device
+    cdef uint64_t serial  # unique for the life of the process; 0 if its calls are never remembered
     cdef rlx_kernel code
     cdef void *function  # on CUDA
     cdef object cuda_source  # the CudaSource, or None for a body
     cdef object keep  # what keeps the code loaded
-    cdef bint repeats  # whether calls are remembered
-    cdef unsigned misses
-    cdef Recent recent[RECENT_CALLS]
     cdef object __weakref__
 
 
 cdef int choose_grid(Kernel kernel, rlx_op *op) except -1
 
 
-cdef inline void complete_op(Kernel kernel, rlx_op *op) noexcept:
+cdef inline int make_call(
+    rlx_op *op, Kernel kernel, rlx_operand *operands, int count, void **args, int64_t *dims, char *values
+) except -1:
+    # Builds the op from checked parts. `args` already holds the buffers' addresses.
     cdef int64_t over = kernel.signature.over
-    op.kind = RLX_OP_KERNEL
-    op.call.code = &kernel.code
-    op.call.over = over if over >= 0 else op.call.dims[~over]
+    cdef int k
+    begin_op(op, RLX_OP_KERNEL, over if over >= 0 else dims[~over], operands, count)
+    op.call.code, op.call.args, op.call.dims, op.call.values, op.call.nbytes = &kernel.code, args, dims, values, 0
+    for k in range(count):
+        op.call.nbytes += operands[k].nbytes
+    for k in range(kernel.code.param_count if kernel.code.value_bytes else 0):
+        if kernel.code.value_offset[k] >= 0:
+            args[k] = values + kernel.code.value_offset[k]
+    return 0 if kernel._device is CPU else choose_grid(kernel, op)
 
 
-cdef inline int launch(Kernel kernel, rlx_op *op, object stream, Operand *operands, int count) except -1:
-    # Submits a call whose `args`, `dims`, `values` and `nbytes` have been checked and filled in.
-    complete_op(kernel, op)
-    if kernel.home is not CPU:
-        choose_grid(kernel, op)
-    return submit(op, kernel.home, stream, operands, count, kernel)
+cdef inline int call_again(Kernel kernel, Memo *memo, rlx_op *op, const char *values, stream) except -1:
+    # Submits an op from the memo, with this call's scalars.
+    if kernel.code.value_bytes:
+        memcpy(op.call.values, values, kernel.code.value_bytes)
+    return submit_recalled(memo, op, kernel._device, stream, kernel)

@@ -2,7 +2,6 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport INT32_MAX, int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
@@ -10,25 +9,26 @@ from rlxbuf._csrc cimport (
     RLX_MAX_DIMS,
     RLX_MAX_PARAM_BYTES,
     RLX_MAX_PARAMS,
+    rlx_access,
     rlx_divide_up,
+    rlx_find_clash,
     rlx_kernel_fn,
     rlx_op,
-    rlx_overlap,
+    rlx_operand,
 )
 from rlxbuf._pytypes cimport METH_FASTCALL, METH_KEYWORDS, PyMethodDef, add_method, seal
 from rlxbuf.buffer._buffer cimport (
+    ArgInfo,
     Buffer,
-    Glance,
     as_buffer,
-    glance,
-    glance_at_buffer,
+    encode_key,
+    inspect_buffer,
+    inspect_foreign,
     is_buffer,
     shape_tuple,
     use_of,
     wrap_argument,
 )
-from rlxbuf.dtypes._dtype cimport DType
-from rlxbuf.dtypes._scalars cimport store_scalar
 from rlxbuf.kernel._signature cimport (
     IN,
     SCALAR,
@@ -37,6 +37,7 @@ from rlxbuf.kernel._signature cimport (
     bind_argument,
     forget_dims,
     refuse_argument,
+    store_scalars,
 )
 from rlxbuf.runtime._device cimport CPU, Device, check, enter, leave
 from rlxbuf.runtime._driver cimport (
@@ -44,9 +45,9 @@ from rlxbuf.runtime._driver cimport (
     RLX_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
     cu,
 )
+from rlxbuf.runtime._memo cimport KERNEL_RUN, KEY_ITEMS, Key, has_missed_before, recall, remember
 from rlxbuf.runtime._module cimport Module, find_function
-from rlxbuf.runtime._queue cimport Operand
-from rlxbuf.runtime._schedule cimport open_captures
+from rlxbuf.runtime._schedule cimport submit
 
 from rlxbuf.errors import DeviceError, Error, LayoutError, ProgramError
 from rlxbuf.kernel._params import check_grid
@@ -55,7 +56,7 @@ cdef enum:
     BODY_THREADS = 256
     CUDA_ERROR_INVALID_VALUE = 1
 
-include "repeat.pxi"
+cdef uint64_t last_serial = 0
 
 
 @cython.final
@@ -70,10 +71,10 @@ cdef class Kernel:
     @property
     def device(self):
         """Where it runs, and where its arguments must be."""
-        return self.home
+        return self._device
 
     def __repr__(self):
-        return f"<Kernel {self.signature} on {self.home}>"
+        return f"<Kernel {self.signature} on {self._device}>"
 
     def __copy__(self):
         return self
@@ -86,8 +87,11 @@ cdef class Kernel:
 
 
 cdef Kernel new_kernel(Signature signature, Device device):
+    global last_serial
     cdef Kernel kernel = Kernel.__new__(Kernel)
-    kernel.signature, kernel.home = signature, device
+    last_serial += 1
+    kernel.serial = last_serial if signature.count <= KEY_ITEMS else 0
+    kernel.signature, kernel._device = signature, device
     kernel.code.param_count, kernel.code.dim_count = signature.count, signature.dim_count
     kernel.code.value_bytes, kernel.code.value_offset = signature.value_bytes, signature.value_offset
     return kernel
@@ -105,7 +109,6 @@ def body_kernel(Signature signature, library, uintptr_t address, uintptr_t mend_
     cdef Kernel kernel = new_kernel(signature, CPU)
     kernel.code.fn, kernel.code.mend_bools, kernel.keep = <rlx_kernel_fn>address, <rlx_kernel_fn>mend_bools, library
     kernel.code.is_unbounded = may_take_long or mend_bools
-    kernel.repeats = fits_recent(signature)
     return kernel
 
 
@@ -123,12 +126,14 @@ def cuda_kernel(Signature signature, Module module, str symbol, mend_bools, cuda
     if cuda_source is not None:
         kernel.code.block = cuda_source.block
         kernel.code.shared_bytes = cuda_source.shared_bytes
+        if callable(cuda_source.grid):  # the manual promises that it is called at each run
+            kernel.serial = 0
         check_resources(kernel)
     return kernel
 
 
 cdef int check_resources(Kernel kernel) except -1:
-    cdef int most = 0, result = 0, shared = kernel.code.shared_bytes, pushed = enter(kernel.home)
+    cdef int most = 0, result = 0, shared = kernel.code.shared_bytes, pushed = enter(kernel._device)
     try:
         check(cu().cuFuncGetAttribute(&most, RLX_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel.function),
               "cuFuncGetAttribute")
@@ -143,7 +148,7 @@ cdef int check_resources(Kernel kernel) except -1:
             )
         if result == CUDA_ERROR_INVALID_VALUE:
             raise ProgramError(
-                f"{kernel.home} cannot give a block of program {kernel.name!r} {shared} shared bytes",
+                f"{kernel._device} cannot give a block of program {kernel.name!r} {shared} shared bytes",
                 fix="lower shared_bytes",
             )
         return check(result, "cuFuncSetAttribute")
@@ -153,7 +158,7 @@ cdef int check_resources(Kernel kernel) except -1:
 
 cdef int choose_grid(Kernel kernel, rlx_op *op) except -1:
     cdef unsigned *block = kernel.code.block
-    cdef int64_t rows, blocks = rlx_divide_up(op.call.over, block[0] * block[1] * block[2])
+    cdef int64_t rows, blocks = rlx_divide_up(op.lanes, block[0] * block[1] * block[2])
     op.function = kernel.function
     op.call.grid[0], op.call.grid[1], op.call.grid[2] = min(blocks, INT32_MAX), 1, 1
     if kernel.cuda_source is None:
@@ -204,120 +209,107 @@ cdef object arrange(Signature signature, PyObject **given, Py_ssize_t positional
 
 cdef object use_in_call(Kernel kernel, int binding, given):
     param = kernel.signature.params[binding]
-    return use_of(param.name, given, param.dtype, kernel.home, kernel.signature.declared[binding].role != IN)
+    return use_of(param.name, given, param.dtype, kernel._device, kernel.signature.declared[binding].role != IN)
 
 
 cdef Buffer wrap_for(Kernel kernel, int binding, given, stream):
     try:
-        return wrap_argument(given, "", stream)
+        return wrap_argument(given, kernel.signature.run_labels[binding], stream)
     except (Error, TypeError, BufferError) as error:
-        raise use_in_call(kernel, binding, given).refusal(error, kernel.signature.labels[binding]) from error.__cause__
+        raise use_in_call(kernel, binding, given).refusal(error) from error.__cause__
 
 
 cdef int refuse_buffer(Kernel kernel, int binding, given, stream, const int64_t *dims) except -1:
-    cdef str what = kernel.signature.labels[binding]
+    cdef str what = kernel.signature.run_labels[binding]
     cdef Buffer buffer = as_buffer(given, what, stream)
     use = use_in_call(kernel, binding, given)
-    if buffer.home is not kernel.home:
+    if buffer._device is not kernel._device:
         raise DeviceError(
-            f"{what} is on {buffer.home}, but the kernel is on {kernel.home}",
-            fix=f"{use.remedy(buffer.element)}; or compile the program for {buffer.home}",
+            f"{what} is on {buffer._device}, but the kernel is on {kernel._device}",
+            fix=f"{use.remedy(buffer._dtype)}; or compile the program for {buffer._device}",
         )
-    if buffer.frozen and kernel.signature.declared[binding].role != IN:
-        raise LayoutError(f"{what} is read-only", fix=use.remedy(buffer.element))
+    if buffer._readonly and kernel.signature.declared[binding].role != IN:
+        raise LayoutError(f"{what} is read-only", fix=use.remedy(buffer._dtype))
     return refuse_argument(kernel.signature, binding, buffer, dims, what, use)
 
 
 cdef int refuse_overlap(Signature signature, int first, int second) except -1:
     raise LayoutError(
-        f"{signature.labels[second]} overlaps argument {first + 1} {signature.params[first].name!r}, "
-        "and one of them is written",
+        f"{signature.run_labels[second]} overlaps {signature.argument_name(first)}, and one of them is written",
         fix="pass separate memory, or declare a single InOut parameter",
     )
 
 
-ctypedef struct Extent:
-    const char *data
-    int64_t span
-    int binding
-    bint written
-
-
-cdef int call(Kernel kernel, Signature signature, PyObject **given, stream) except -1:
+cdef int check_and_submit(Kernel kernel, PyObject **given, char *values, stream, const Key *key) except -1:
     # Arguments are held as plain pointers: counting references to them would cost as much as the checks.
     cdef void *args[RLX_MAX_PARAMS]
     cdef int64_t dims[RLX_MAX_DIMS]
-    cdef uint64_t values[RLX_MAX_PARAM_BYTES >> 3]
-    cdef Operand operands[RLX_MAX_PARAMS]
-    cdef Extent extents[RLX_MAX_PARAMS]
-    cdef const Declared *declared = signature.declared
+    cdef rlx_operand operands[RLX_MAX_PARAMS]
+    cdef const Declared *declared = kernel.signature.declared
     cdef PyObject *item
-    cdef Glance seen
+    cdef PyObject *allocation
+    cdef ArgInfo info
     cdef rlx_op op
     cdef list wrapped = None
-    cdef int k, earlier, buffers = 0
-    cdef int64_t nbytes = 0
-    cdef bint written, is_here
-    forget_dims(signature, dims)
-    for k in range(signature.count):
+    cdef int pair[2]
+    cdef int k, count = 0
+    cdef bint is_here
+    forget_dims(kernel.signature, dims)
+    for k in range(kernel.code.param_count):
         item = given[k]
         if declared[k].role == SCALAR:
-            args[k] = <char *>values + signature.value_offset[k]
-            store_scalar(<DType>declared[k].dtype, <object>item, <char *>args[k], label(signature, k), -1)
             continue
-        if not is_buffer(<object>item) and kernel.home is CPU and glance(<object>item, &seen):
-            operands[buffers], is_here = Operand(item, <PyObject *>None), True
+        if not is_buffer(<object>item) and kernel._device is CPU and inspect_foreign(<object>item, &info):
+            allocation, is_here = <PyObject *>None, True
         else:
             if not is_buffer(<object>item):
                 wrapped = [wrap_for(kernel, k, <object>item, stream), wrapped]
                 item = <PyObject *>wrapped[0]
-            glance_at_buffer(<Buffer>item, &seen)
-            operands[buffers] = Operand(item, <PyObject *>(<Buffer>item).allocation)
-            is_here = (<Buffer>item).home is kernel.home
-        written = declared[k].role != IN
-        if not is_here or not bind_argument(&declared[k], &seen, dims) or (written and seen.frozen):
+            inspect_buffer(<Buffer>item, &info)
+            allocation, is_here = <PyObject *>(<Buffer>item).allocation, (<Buffer>item)._device is kernel._device
+        if not is_here or not bind_argument(&declared[k], &info, dims) or (declared[k].role != IN and info.readonly):
             refuse_buffer(kernel, k, <object>given[k], stream, dims)
-        for earlier in range(buffers):
-            if (written or extents[earlier].written) and rlx_overlap(
-                seen.data, seen.span, extents[earlier].data, extents[earlier].span
-            ):
-                refuse_overlap(signature, extents[earlier].binding, k)
-        extents[buffers] = Extent(seen.data, seen.span, k, written)
-        buffers += 1
-        args[k] = seen.data
-        nbytes += seen.span
-    op.call.args, op.call.dims, op.call.values, op.call.nbytes = args, dims, <char *>values, nbytes
-    if kernel.repeats and wrapped is None:
-        note_miss(kernel, signature, &op, given)
-    return launch(kernel, &op, stream, operands, buffers)
+        operands[count] = rlx_operand(info.data, info.nbytes, 0, <rlx_access>declared[k].role, k, item, allocation)
+        args[k] = info.data
+        count += 1
+    if rlx_find_clash(operands, count, pair):
+        refuse_overlap(kernel.signature, pair[0], pair[1])
+    make_call(&op, kernel, operands, count, args, dims, values)
+    if key.memo != NULL and wrapped is None and has_missed_before(key):
+        remember(key, &op)
+    return submit(&op, kernel._device, stream, kernel)
 
 
-cdef inline int call_in_order(Kernel kernel, Signature signature, PyObject **given) except -1:
-    if open_captures or not run_repeat(kernel, signature, given):
-        call(kernel, signature, given, None)
-    return 0
+cdef inline int call(Kernel kernel, PyObject **given, stream) except -1:
+    cdef uint64_t values[RLX_MAX_PARAM_BYTES >> 3]
+    cdef Key key
+    cdef uint64_t *word = key.words + 1 if kernel.serial else NULL
+    cdef int k
+    if kernel.code.value_bytes:
+        store_scalars(kernel.signature, given, <char *>values, kernel.signature.run_labels)
+    key.words[0] = kernel.serial << 2 | KERNEL_RUN
+    for k in range(kernel.code.param_count):
+        if word != NULL and kernel.code.value_offset[k] < 0:
+            word = encode_key(word, given[k])
+    cdef rlx_op *op = recall(&key, word)
+    if op == NULL:
+        return check_and_submit(kernel, given, <char *>values, stream, &key)
+    return call_again(kernel, key.memo, op, <char *>values, stream)
 
 
 cdef int call_by_name(Kernel kernel, PyObject **given, Py_ssize_t positional, tuple names) except -1:
     cdef PyObject *arranged[RLX_MAX_PARAMS]
     if positional == kernel.signature.count and len(names) == 1 and names[0] is "stream":
-        return call(kernel, kernel.signature, given, <object>given[positional])
+        return call(kernel, given, <object>given[positional])
     stream = arrange(kernel.signature, given, positional, names, arranged)
-    if stream is None:
-        return call_in_order(kernel, kernel.signature, arranged)
-    return call(kernel, kernel.signature, arranged, stream)
+    return call(kernel, arranged, stream)
 
 
 cdef object run(Kernel kernel, PyObject **given, Py_ssize_t positional, PyObject *names):
-    cdef PyObject *signature = <PyObject *>kernel.signature
-    if names == NULL and positional == kernel.signature.count:
-        call_in_order(kernel, <Signature>signature, given)
+    if names == NULL and positional == kernel.code.param_count:
+        call(kernel, given, None)
     else:
         call_by_name(kernel, given, positional, () if names == NULL else <tuple>names)
-
-
-cdef inline str label(Signature signature, int binding):
-    return <str>PyTuple_GET_ITEM(signature.labels, binding)
 
 
 # Cython would build a tuple and a dict for *args and **kwargs, which costs more than all the checks.

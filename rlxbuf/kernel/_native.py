@@ -42,7 +42,9 @@ def _from_ctypes(native: Any, program: str) -> tuple[int, bool]:
             "Fix: pass a ctypes or cffi function pointer, a numba cfunc, or an address."
         )
     function: Any = native
-    arguments = [ctypes.c_int64] * 4 if function.argtypes is None else function.argtypes  # a library's declares none
+    arguments = (
+        [ctypes.c_int64] * 4 if function.argtypes is None else function.argtypes
+    )  # a library's function declares none
     kinds = [function.restype, *arguments]
     floats = (ctypes.c_float, ctypes.c_double)
     sizes = [ctypes.sizeof(kind) if hasattr(kind, "_type_") and kind not in floats else 0 for kind in kinds]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from rlxbuf.dtypes._dtype import DType
 from rlxbuf.dtypes._dtype import dtype as as_dtype
-from rlxbuf.dtypes._records import whole
+from rlxbuf.dtypes._records import as_int
 from rlxbuf.errors import LayoutError, ProgramError, ShapeError
+from rlxbuf.runtime._core import MAX_RANK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     Dim: TypeAlias = int | str
     Grid: TypeAlias = int | Sequence[int]
 
-MAX_RANK = 64
 MAX_THREADS = 1024
 MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 
@@ -37,7 +37,7 @@ def check_dim(size: object, what: str) -> Dim:
     """``size`` as a dimension's name or a fixed size."""
     if isinstance(size, str):
         return check_name(size, "a dimension")
-    fixed = whole(size, what)
+    fixed = as_int(size, what)
     if not 0 <= fixed < 1 << 63:
         raise ShapeError(f"{what} has a negative or oversized dimension", fix="use a name, or 0 to 2**63 - 1")
     return fixed
@@ -104,7 +104,7 @@ def _check_range(byte_range: object, name: str) -> tuple[int, int] | None:
         return None
     if not isinstance(byte_range, tuple | list) or len(byte_range) != 2:
         raise TypeError(f"the byte_range of {name!r} must be a pair. Fix: pass (start, stop).")
-    start, stop = (whole(bound, f"the byte_range of {name!r}") for bound in byte_range)
+    start, stop = (as_int(bound, f"the byte_range of {name!r}") for bound in byte_range)
     if not 0 <= start <= stop < 1 << 64:
         raise LayoutError(
             f"the byte_range of {name!r} is negative, reversed or beyond 64 bits", fix="pass 0 <= start <= stop"
@@ -179,7 +179,7 @@ class CudaSource(Frozen):
             raise ProgramError(
                 "the block is empty or too large", fix=f"use 1 to {MAX_THREADS} threads, at most 64 in z"
             )
-        shared_bytes = whole(shared_bytes, "shared_bytes")
+        shared_bytes = as_int(shared_bytes, "shared_bytes")
         if not 0 <= shared_bytes < 1 << 31:
             raise ProgramError("shared_bytes is negative or too large", fix="pass the dynamic shared memory of a block")
         fixed = grid if grid is None or callable(grid) else check_grid(grid, "the grid")
@@ -196,7 +196,7 @@ class CudaSource(Frozen):
 
 
 def _three(sizes: object, what: str) -> tuple[int, int, int]:
-    given = [whole(size, what) for size in (sizes if isinstance(sizes, tuple | list) else (sizes,))]
+    given = [as_int(size, what) for size in (sizes if isinstance(sizes, tuple | list) else (sizes,))]
     if not 1 <= len(given) <= 3:
         raise ProgramError(f"{what} has {len(given)} sizes", fix="give one to three")
     x, y, z = [*given, 1, 1][:3]

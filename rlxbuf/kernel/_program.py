@@ -6,6 +6,7 @@ from rlxbuf.errors import ProgramError
 from rlxbuf.kernel._kernel import Kernel, native_kernel
 from rlxbuf.kernel._params import CudaSource, Frozen, In, InOut, Out, Param, Scalar, check_dim, check_name
 from rlxbuf.kernel._signature import OutputLayout, Signature
+from rlxbuf.runtime._core import MAX_PARAMS
 from rlxbuf.runtime._device import Device, device_for_work
 
 TYPE_CHECKING = False
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
     from rlxbuf.kernel._params import Dim
 
-MAX_PARAMS = 256
 _MASK_TYPES = ("bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64")
 
 

@@ -1,14 +1,19 @@
 cimport cython
 from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from rlxbuf._csrc cimport rlx_output_layout
-from rlxbuf.buffer._buffer cimport Buffer, Glance, glance_at_buffer
+from rlxbuf._csrc cimport RLX_READS, RLX_UPDATES, RLX_WRITES, rlx_output_layout
+from rlxbuf.buffer._buffer cimport ArgInfo, Buffer, inspect_buffer
 from rlxbuf.dtypes._dtype cimport DType
+from rlxbuf.dtypes._scalars cimport store_scalar
 
 
-cdef enum Role:
-    IN, SCALAR, OUT, INOUT  # the last two are written
+cdef enum Role:  # a buffer's is its rlx_access
+    SCALAR = 0
+    IN = RLX_READS
+    OUT = RLX_WRITES
+    INOUT = RLX_UPDATES
 
 
 ctypedef struct Declared:
@@ -27,13 +32,15 @@ ctypedef struct Declared:
 cdef class Signature:
     cdef str name
     cdef tuple params, dim_names
-    cdef tuple labels  # as in "argument 2 'v'"
+    cdef tuple run_labels, dispatch_labels  # from `labels_in`
     cdef dict bindings  # by parameter name
     cdef int count, dim_count, value_bytes
     cdef int64_t over  # coded like a size in a shape
     cdef Declared *declared
     cdef int32_t *value_offset
     cdef int64_t *sizes
+
+    cpdef str argument_name(self, int binding)
 
 
 cdef str declared_text(Signature signature, int binding, const int64_t *dims)  # as in "f32[n] with n=4"
@@ -44,7 +51,7 @@ cdef int bind_sizes(Signature signature, object sizes, int64_t *dims, str what) 
 
 # Writes a parameter's shape, refusing an unknown dimension, and plans its read-back.
 cdef int plan_output(
-    Signature signature, int binding, const int64_t *dims, int64_t *shape, rlx_output_layout *layout
+    Signature signature, int binding, const int64_t *dims, int64_t *shape, rlx_output_layout *layout, tuple labels
 ) except -1
 
 
@@ -55,24 +62,36 @@ cdef inline void forget_dims(Signature signature, int64_t *dims) noexcept:
         dims[k] = -1
 
 
-cdef inline bint bind_argument(const Declared *declared, const Glance *seen, int64_t *dims) noexcept:
+cdef inline int store_scalars(Signature signature, PyObject **given, char *values, tuple labels) except -1:
+    # A conversion may run the caller's code, which may change an array, so this comes before any buffer is examined.
+    cdef int k
+    for k in range(signature.count):
+        if signature.declared[k].role == SCALAR:
+            store_scalar(
+                <DType>signature.declared[k].dtype, <object>given[k], values + signature.value_offset[k],
+                <str>PyTuple_GET_ITEM(labels, k), -1,
+            )
+    return 0
+
+
+cdef inline bint bind_argument(const Declared *declared, const ArgInfo *info, int64_t *dims) noexcept:
     # Whether the argument has the declared dtype and shape. It sets the dimensions that are not yet known.
     cdef int axis
     cdef int64_t size
-    if <PyObject *>(<DType>seen.dtype).key != declared.key or seen.rank != declared.rank:
+    if <PyObject *>(<DType>info.dtype).key != declared.key or info.rank != declared.rank:
         return False
     for axis in range(declared.rank):
         size = declared.shape[axis]
         if size < 0:
             if dims[~size] < 0:
-                dims[~size] = seen.dims[axis]
+                dims[~size] = info.dims[axis]
             size = dims[~size]
-        if size != seen.dims[axis]:
+        if size != info.dims[axis]:
             return False
     return True
 
 
 cdef inline bint bind_buffer(const Declared *declared, Buffer buffer, int64_t *dims) noexcept:
-    cdef Glance seen
-    glance_at_buffer(buffer, &seen)
-    return bind_argument(declared, &seen, dims)
+    cdef ArgInfo info
+    inspect_buffer(buffer, &info)
+    return bind_argument(declared, &info, dims)

@@ -19,7 +19,7 @@ from rlxbuf._pytypes cimport seal
 from rlxbuf.buffer._buffer cimport Buffer, describe, shape_tuple
 from rlxbuf.dtypes._dtype cimport DType
 
-from rlxbuf.dtypes._records import whole
+from rlxbuf.dtypes._records import as_int
 from rlxbuf.errors import DTypeError, LayoutError, ProgramError, ShapeError
 from rlxbuf.kernel._params import In, InOut, Out, Scalar
 
@@ -47,7 +47,7 @@ cdef class Signature:
         codes = {dim: ~position for position, dim in enumerate(dims)}
         self.name, self.params, self.dim_names, self.over = name, params, dims, codes.get(over, over or 0)
         self.count, self.dim_count = len(params), len(dims)
-        self.labels = tuple([f"{name}.run: argument {k + 1} {params[k].name!r}" for k in range(self.count)])
+        self.run_labels, self.dispatch_labels = self.labels_in(f"{name}.run"), self.labels_in(f"dispatch of {name!r}")
         self.bindings = {params[k].name: k for k in range(self.count)}
         self.declared = <Declared *>PyMem_Calloc(self.count, sizeof(Declared))
         self.value_offset = <int32_t *>PyMem_Calloc(self.count, sizeof(int32_t))
@@ -92,6 +92,14 @@ cdef class Signature:
         ]
         return f"{self.name}({', '.join(listed)})"
 
+    cpdef str argument_name(self, int binding):
+        """What every error calls a parameter."""
+        return f"argument {binding + 1} {self.params[binding].name!r}"
+
+    def labels_in(self, str call):
+        """For each parameter, the words that begin an error of ``call`` about it."""
+        return tuple([f"{call}: {self.argument_name(k)}" for k in range(self.count)])
+
     def output_layouts(self, sizes):
         """The OutputLayout of each written parameter, given a mapping from dimensions to sizes."""
         cdef int64_t dims[RLX_MAX_DIMS]
@@ -100,11 +108,11 @@ cdef class Signature:
         cdef int k
         forget_dims(self, dims)
         bind_sizes(self, sizes, dims, f"{self.name}.output_layouts")
-        layouts = []
+        layouts, labels = [], self.labels_in(f"{self.name}.output_layouts")
         for k in range(self.count):
             if self.declared[k].role >= OUT:
                 layout = OutputLayout.__new__(OutputLayout)
-                plan_output(self, k, dims, shape, &layout.plan)
+                plan_output(self, k, dims, shape, &layout.plan, labels)
                 layout.binding, layout.name = k, self.params[k].name
                 layouts.append(layout)
         if not layouts:
@@ -181,10 +189,10 @@ cdef str declared_text(Signature signature, int binding, const int64_t *dims):
 
 
 cdef int refuse_argument(Signature signature, int binding, Buffer buffer, const int64_t *dims, str what, use) except -1:
-    if buffer.element != signature.params[binding].dtype:
+    if buffer._dtype != signature.params[binding].dtype:
         raise DTypeError(
             f"{what} must be {declared_text(signature, binding, NULL)}, got {describe(buffer)}",
-            fix=use.remedy(buffer.element),
+            fix=use.remedy(buffer._dtype),
         )
     raise ShapeError(
         f"{what} must be {declared_text(signature, binding, dims)}, got {describe(buffer)}",
@@ -198,7 +206,7 @@ cdef int bind_sizes(Signature signature, object sizes, int64_t *dims, str what) 
         if name not in signature.dim_names:
             raise ProgramError(f"{what}: there is no dimension {name!r}", fix=f"use {list(signature.dim_names)}")
         k = signature.dim_names.index(name)
-        size = whole(given, f"{what}: dimension {name!r}")
+        size = as_int(given, f"{what}: dimension {name!r}")
         if not 0 <= size <= INT64_MAX:
             raise ShapeError(f"{what}: dimension {name!r} is negative or too large", fix="pass 0 to 2**63 - 1")
         if dims[k] >= 0 and dims[k] != size:
@@ -208,7 +216,7 @@ cdef int bind_sizes(Signature signature, object sizes, int64_t *dims, str what) 
 
 
 cdef int plan_output(
-    Signature signature, int binding, const int64_t *dims, int64_t *shape, rlx_output_layout *layout
+    Signature signature, int binding, const int64_t *dims, int64_t *shape, rlx_output_layout *layout, tuple labels
 ) except -1:
     cdef const Declared *declared = &signature.declared[binding]
     cdef uint64_t full_size = 0
@@ -218,22 +226,18 @@ cdef int plan_output(
         if shape[axis] < 0:
             name = signature.dim_names[~declared.shape[axis]]
             raise ProgramError(
-                f"{output_label(signature, binding)} has the dimension {name!r}, whose size is unknown",
+                f"{labels[binding]} has the dimension {name!r}, whose size is unknown",
                 fix=f"give it, as in DispatchConfig(dims={{{name!r}: ...}}) or output_layouts({name}=...)",
             )
     cdef int64_t count = rlx_shape_count(shape, declared.rank)
     if count < 0 or rlx_output_size(count, (<DType>declared.dtype).width, &full_size) != RLX_LAYOUT_OK:
         raise ShapeError(
-            f"{output_label(signature, binding)} overflows 64 bits with the shape {shape_tuple(shape, declared.rank)}",
+            f"{labels[binding]} overflows 64 bits with the shape {shape_tuple(shape, declared.rank)}",
             fix="use smaller dimensions",
         )
     if rlx_plan_output(layout, full_size, declared.start, declared.stop if declared.has_range else full_size):
         raise LayoutError(
-            f"{output_label(signature, binding)} has {full_size} bytes, but its byte_range ends at {declared.stop}",
+            f"{labels[binding]} has {full_size} bytes, but its byte_range ends at {declared.stop}",
             fix="keep the range inside the output",
         )
     return 0
-
-
-cdef str output_label(Signature signature, int binding):
-    return f"output {signature.params[binding].name!r} of program {signature.name!r}"

@@ -12,7 +12,7 @@ cdef enum Resource:
     LOAN  # nothing to destroy: an object is kept until a stream's work so far has ended
 
 
-# Gives a resource up, now if that is safe and else later. `stream` last used it; `keep` stays alive until then.
+# Frees a resource, now if that is safe and else later. `stream` last used it; `keep` stays alive until then.
 cdef void release(Device device, Resource kind, void *handle, int64_t nbytes, void *stream, object keep) noexcept
 
 # Releases what has become safe to release without waiting. Unless `thorough`, it stops at the first that has not.
@@ -24,7 +24,7 @@ cdef int limit_loans() except -1
 # Waits for the device and releases everything given up before the call. Returns how many items it found.
 cdef int drain(Device device) except -1
 
-# Whether so much waits for a `drain` that one is worth its stall.
+# Whether enough resources are waiting to justify the stall of a `drain`.
 cdef bint is_backed_up(Device device) except -1
 cdef int64_t waiting_bytes() except -1
 

@@ -21,7 +21,7 @@ from rlxbuf.runtime._driver cimport (
     RLX_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
     cu,
 )
-from rlxbuf.runtime._native cimport pool_limit
+from rlxbuf.runtime._core cimport pool_limit
 
 from rlxbuf.errors import CaptureError, DeviceError
 
@@ -251,7 +251,7 @@ cdef void release(Device device, Resource kind, void *handle, int64_t nbytes, vo
         backlog.append(item)
         backlog_bytes += nbytes
         return
-    # A stream dies between ordering an op and queueing it, where others' destructors must not let another thread in.
+    # This may run between ordering an op and queueing it, so it must not run a destructor that releases the GIL.
     if kind != STREAM:
         collect(False)
     attempt_quietly(item, retries)

@@ -64,5 +64,5 @@ cdef inline int leave(int pushed) except -1:
     cdef void *popped
     cdef int result = cu().cuCtxPopCurrent(&popped) if pushed else 0
     if result:
-        cu().cuCtxPopCurrent(&popped)  # nobody else would take our context off this thread
+        cu().cuCtxPopCurrent(&popped)  # tried again, or our context would stay current on this thread
     return check(result, "cuCtxPopCurrent")

@@ -14,7 +14,7 @@ from rlxbuf.runtime._driver cimport (
     RLX_CUDA_ERROR_OUT_OF_MEMORY,
     cu,
 )
-from rlxbuf.runtime._native cimport native
+from rlxbuf.runtime._core cimport core
 
 from posix import register_at_fork
 
@@ -165,11 +165,11 @@ cdef int list_devices(bint start) except -1:
     if visible >= 0 and (is_started or not start):
         return visible
     load_functions()
-    start = start or cu().cuDeviceGetCount(&k) == 0 or not native.cuda_list_devices_apart(&found)
+    start = start or cu().cuDeviceGetCount(&k) == 0 or not core.cuda_list_devices_apart(&found)
     if start or found.result not in (0, CUDA_ERROR_NO_DEVICE):  # any other failure may be the child's alone
         is_started, visible = True, -1  # first, for a thread that forks meanwhile
         with nogil:
-            native.cuda_list_devices(&found)
+            core.cuda_list_devices(&found)
         is_started = found.result == 0
     if found.result:
         refuse_start(found.result)
@@ -263,7 +263,7 @@ cdef int relax() except -1:
 cdef int restore(int mode) except -1:
     cdef int result = cu().cuThreadExchangeStreamCaptureMode(&mode)
     if result:
-        cu().cuThreadExchangeStreamCaptureMode(&mode)  # nobody else would put this thread's mode back
+        cu().cuThreadExchangeStreamCaptureMode(&mode)  # tried again, or the thread would stay in relaxed mode
     return check(result, "cuThreadExchangeStreamCaptureMode")
 
 

@@ -1,6 +1,6 @@
 # The CUDA driver table. See csrc/cuda/driver.h.
 
-from rlxbuf.runtime._native cimport native
+from rlxbuf.runtime._core cimport core
 
 
 cdef extern from "cuda/driver.h" nogil:
@@ -76,4 +76,4 @@ cdef extern from "cuda/driver.h" nogil:
 
 
 cdef inline rlx_cu_driver *cu() noexcept nogil:
-    return <rlx_cu_driver *>native.driver
+    return <rlx_cu_driver *>core.driver

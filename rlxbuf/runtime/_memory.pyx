@@ -46,12 +46,12 @@ from rlxbuf.runtime._driver cimport (
     cu,
     rlx_cu_pool_props,
 )
-from rlxbuf.runtime._native cimport (
+from rlxbuf.runtime._core cimport (
     TRACE_DOMAIN,
     PyTraceMalloc_Track,
     PyTraceMalloc_Untrack,
     counters,
-    native,
+    core,
     out_of_memory,
 )
 from rlxbuf.runtime._stream cimport Stream, legacy_stream, order_after, same_stream, wait_for_event, wait_for_stream
@@ -59,7 +59,7 @@ from rlxbuf.runtime._stream cimport Stream, legacy_stream, order_after, same_str
 from rlxbuf.errors import DeviceError
 
 cdef int64_t BEYOND_ANY_MEMORY = (<int64_t>1) << 46  # drivers need not call such a size "out of memory"
-cdef int MAX_DRAINS = 8  # other threads may never stop giving things up
+cdef int MAX_DRAINS = 8  # other threads may keep freeing memory
 
 
 @cython.final
@@ -70,13 +70,13 @@ cdef class Allocation:
         if self.origin == BORROWED:
             # torch reuses memory only in the order of its stream, so work there needs no waiting for.
             if self.used and not (self.owners_stream is not None and same_stream(self.last, self.owners_stream)):
-                release(self.last.home, LOAN, NULL, self.nbytes, stream, (self.owner, self.last))
+                release(self.last._device, LOAN, NULL, self.nbytes, stream, (self.owner, self.last))
             return
         if self.data == NULL:
             return
-        if self.origin == POOLED and self.last is not None and self.last.home is not self.device:
+        if self.origin == POOLED and self.last is not None and self.last._device is not self.device:
             # The source of a peer copy: it is freed on its own device, once the other has finished reading.
-            release(self.last.home, LOAN, NULL, self.nbytes, stream, (heir_of(self), self.last))
+            release(self.last._device, LOAN, NULL, self.nbytes, stream, (heir_of(self), self.last))
             return
         counters.live_blocks -= 1
         counters.live_bytes -= self.nbytes
@@ -107,7 +107,7 @@ cdef Allocation heir_of(Allocation dying):
 
 cdef inline Stream remembered(Stream stream):
     # The per-thread handle means another stream on each thread, and the legacy stream waits for them all.
-    return legacy_stream(stream.home) if stream.handle == RLX_CU_STREAM_PER_THREAD else stream
+    return legacy_stream(stream._device) if stream.handle == RLX_CU_STREAM_PER_THREAD else stream
 
 
 cdef int create_pool(Device device) except -1:
@@ -221,11 +221,11 @@ cdef int mark_transfer(Allocation allocation) except -1:
     cdef void *event = NULL
     if stream is None:
         return 0
-    if allocation.event != NULL and allocation.event_device is not stream.home:
+    if allocation.event != NULL and allocation.event_device is not stream._device:
         return 0  # an event serves one device; on any other the host waits for the whole stream
     if allocation.event == NULL:
         check(cu().cuEventCreate(&event, RLX_CU_EVENT_DISABLE_TIMING), "cuEventCreate")
-        allocation.event, allocation.event_device = event, stream.home
+        allocation.event, allocation.event_device = event, stream._device
     check(cu().cuEventRecord(allocation.event, stream.handle), "cuEventRecord")
     allocation.event_is_current = True
     return 0
@@ -281,7 +281,7 @@ def release_pool():
     try:
         empty_pools(devices_in_use())
     finally:
-        native.pool_release()
+        core.pool_release()
 
 
 class Stats:
@@ -329,7 +329,7 @@ cdef int64_t idle_bytes(Device device) except -1:
 
 def stats():
     """A snapshot of the memory, transfer and graph counters."""
-    cdef rlx_alloc_stats host = native.alloc_snapshot()
+    cdef rlx_alloc_stats host = core.alloc_snapshot()
     result = Stats()
     result.allocations = host.allocations + counters.allocations
     result.live_blocks = host.live_blocks + counters.live_blocks

@@ -7,12 +7,6 @@ from rlxbuf.runtime._memory cimport PINNED, Allocation
 from rlxbuf.runtime._stream cimport Stream
 
 
-# A buffer that an op touches. A copy lists its destination, then its source.
-ctypedef struct Operand:
-    PyObject *buffer
-    PyObject *allocation  # None for plain host memory
-
-
 cdef enum Destination:
     A_STREAM, THEIR_GRAPH, OUR_GRAPH
 
@@ -21,10 +15,10 @@ cdef enum Destination:
 cdef Allocation prepare(rlx_op *op, Device device, Stream stream, Destination destination)
 
 # Queues the op now. Returns 0, or one more than the first bad index of a cast. `code` is its Kernel, or None.
-cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operands, int count, code) except -1
+cdef int64_t queue_op(rlx_op *op, Device device, object stream, code) except -1
 
 # Whether another library is capturing this stream, so that work queued on it runs when their graph does.
-cdef bint is_recorded(Stream stream) except -1
+cdef bint in_foreign_capture(Stream stream) except -1
 
 
 cdef inline bint is_on_host(PyObject *allocation) noexcept:

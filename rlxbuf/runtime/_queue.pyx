@@ -15,7 +15,7 @@ from rlxbuf.runtime._memory cimport (
     mark_transfer,
 )
 from rlxbuf.runtime._module cimport Module, find_function
-from rlxbuf.runtime._native cimport counters, native, pool_limit
+from rlxbuf.runtime._core cimport counters, core, pool_limit
 from rlxbuf.runtime._stream cimport Stream, as_stream, wait_for_stream
 
 from rlxbuf.errors import CaptureError, DTypeError
@@ -44,7 +44,7 @@ cdef int check_value_sizes(rlx_op *op) except -1:
     cdef int64_t largest = 0
     cdef int k
     if op.kind == RLX_OP_FILL:
-        largest = op.fill.value.record_bytes
+        largest = op.fill.record_bytes
     else:
         for k in range(op.reset.count):
             largest = max(largest, op.reset.states[k].value.record_bytes)
@@ -62,15 +62,15 @@ cdef Allocation prepare(rlx_op *op, Device device, Stream stream, Destination de
         return None
     if op.kind == RLX_OP_CAST:
         op.function = built_in_kernel(device, op.cast.src_type, op.cast.dst_type, op.cast.mode)
-    elif native.cuda_uses_lane_kernel(op):
+    elif core.cuda_uses_lane_kernel(op):
         check_value_sizes(op)
         op.function = built_in_kernel(device, -1, 0, 0)
     elif op.kind == RLX_OP_FILL and destination == OUR_GRAPH:
         op.function = built_in_kernel(device, -1, 0, 0)
-    cdef int64_t nbytes = native.cuda_scratch_bytes(op)
+    cdef int64_t nbytes = core.cuda_scratch_bytes(op)
     if not nbytes:
         return None
-    if destination == A_STREAM:  # taken, not shared: another thread may come while this one waits
+    if destination == A_STREAM:  # removed while in use, since another thread may cast while this one waits
         scratch, device.spare_scratch = device.spare_scratch, None
     if scratch is None or scratch.nbytes < nbytes:
         scratch = allocate_device(device, nbytes, stream)
@@ -78,7 +78,7 @@ cdef Allocation prepare(rlx_op *op, Device device, Stream stream, Destination de
     return scratch
 
 
-cdef bint is_recorded(Stream stream) except -1:
+cdef bint in_foreign_capture(Stream stream) except -1:
     return stream.handle != RLX_CU_STREAM_LEGACY and is_capturing(stream.handle)
 
 
@@ -86,22 +86,22 @@ cdef int issue(rlx_op *op, Stream stream, bint may_block) except -1:
     cdef int result
     if may_block:
         with nogil:
-            result = native.cuda_queue(op, stream.handle)
+            result = core.cuda_queue(op, stream.handle)
     else:
-        result = native.cuda_queue(op, stream.handle)
+        result = core.cuda_queue(op, stream.handle)
     return check(result, "a CUDA copy" if op.kind == RLX_OP_COPY else "a CUDA launch")
 
 
-cdef int queue_in_capture(rlx_op *op, Stream stream, Operand *operands, int count, code) except -1:
-    cdef list allocations = [<object>operands[k].allocation for k in range(count)]
-    if None in allocations or (op.kind == RLX_OP_CAST and native.cuda_scratch_bytes(op)):
+cdef int queue_in_capture(rlx_op *op, Stream stream, code) except -1:
+    cdef list allocations = [<object>op.operands[k].allocation for k in range(op.operand_count)]
+    if None in allocations or (op.kind == RLX_OP_CAST and core.cuda_scratch_bytes(op)):
         raise CaptureError(
             "another library is capturing this stream, and the call would have to wait for its result",
             fix='use pinned host memory for transfers, and mode="saturate" or "unchecked" for casts',
         )
     if op.kind == RLX_OP_COPY and op.copy.src_context != NULL:
         raise CaptureError("a copy between two devices cannot be recorded", fix="copy outside the capture")
-    scratch = prepare(op, stream.home, stream, THEIR_GRAPH)
+    scratch = prepare(op, stream._device, stream, THEIR_GRAPH)
     if scratch is not None:
         allocations.append(scratch)
     for allocation in allocations:
@@ -130,35 +130,35 @@ cdef int64_t read_verdict(rlx_op *op, Stream stream) except -1:
     return first_bad + 1
 
 
-cdef int queue_transfer(rlx_op *op, Stream stream, Operand *operands, bint waits) except -1:
-    cdef bint downloads = is_on_host(operands[0].allocation)
-    cdef Allocation host = <Allocation>operands[0 if downloads else 1].allocation
+cdef int queue_transfer(rlx_op *op, Stream stream, bint waits) except -1:
+    cdef bint downloads = is_on_host(op.operands[0].allocation)
+    cdef Allocation host = <Allocation>op.operands[0 if downloads else 1].allocation
     issue(op, stream, host is None)
     if downloads:
-        counters.bytes_to_host += op.copy.nbytes
+        counters.bytes_to_host += op.operands[0].nbytes
     else:
-        counters.bytes_to_device += op.copy.nbytes
+        counters.bytes_to_device += op.operands[0].nbytes
     if host is None:
         return finish_pageable_copy(stream)
     return finish_transfer(host) if waits else mark_transfer(host)
 
 
-cdef int64_t queue_op(rlx_op *op, Device device, object stream, Operand *operands, int count, code) except -1:
+cdef int64_t queue_op(rlx_op *op, Device device, object stream, code) except -1:
     cdef Stream queue = as_stream(stream, device)
     cdef Allocation scratch
     cdef int64_t outcome = 0
     cdef bint is_transfer = False
     cdef int k, pushed = enter(device)
     try:
-        if is_recorded(queue):
-            return queue_in_capture(op, queue, operands, count, code)
+        if in_foreign_capture(queue):
+            return queue_in_capture(op, queue, code)
         scratch = prepare(op, device, queue, A_STREAM)
-        for k in range(count):
-            if <object>operands[k].allocation is not None:
-                acquire(<Allocation>operands[k].allocation, queue)
-            is_transfer |= is_on_host(operands[k].allocation)
+        for k in range(op.operand_count):
+            if <object>op.operands[k].allocation is not None:
+                acquire(<Allocation>op.operands[k].allocation, queue)
+            is_transfer |= is_on_host(op.operands[k].allocation)
         if is_transfer:
-            return queue_transfer(op, queue, operands, stream is None)
+            return queue_transfer(op, queue, stream is None)
         if scratch is None:
             return issue(op, queue, False)
         acquire(scratch, queue)

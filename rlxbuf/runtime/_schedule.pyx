@@ -1,4 +1,4 @@
-"""Capture and replay, and the slow half of `submit`."""
+"""Capture and replay, and all of `submit` but its inlined case."""
 
 cimport cython
 from cpython.contextvars cimport get_value
@@ -28,15 +28,15 @@ from rlxbuf.runtime._memory cimport (
     mark_transfer,
     wait_for_host,
 )
-from rlxbuf.runtime._native cimport counters, native, process_number, take_turn
-from rlxbuf.runtime._queue cimport OUR_GRAPH, Operand, is_on_host, is_recorded, prepare, queue_op
+from rlxbuf.runtime._core cimport counters, core, process_number, take_turn
+from rlxbuf.runtime._queue cimport OUR_GRAPH, is_on_host, in_foreign_capture, prepare, queue_op
 from rlxbuf.runtime._stream cimport Stream, as_stream, legacy_stream
 
 import sys
 from _contextvars import ContextVar
 from _thread import get_ident
 
-from rlxbuf.dtypes._records import whole
+from rlxbuf.dtypes._records import as_int
 from rlxbuf.errors import CaptureError, Error, KernelError, _CaptureDeviceError
 
 cdef enum:
@@ -46,11 +46,12 @@ cdef enum State:
     NEW, RECORDING, READY, BROKEN
 
 cdef tuple OP_NAMES = ("fill", "copy", "cast", "reset_lanes", "kernel")  # in the order of rlx_op_kind
+cdef tuple ACCESS_NAMES = (None, "reads", "writes", "updates")  # by rlx_access
 cdef object current_capture = ContextVar("rlxbuf capture")  # an OpenCapture
 open_captures = 0
 
 
-# Tasks and threads that start inside a capture may inherit its context, so it also says whose it is.
+# Tasks and threads that start inside a capture may inherit its context, so it records its thread and task.
 @cython.internal
 @cython.final
 @cython.no_gc_clear
@@ -69,12 +70,12 @@ cdef void close(OpenCapture opened) noexcept:
     opened.schedule = opened.task = None
 
 
-@cython.no_gc_clear  # the destructor needs `home`, and a cycle can be broken at the lists and dicts
+@cython.no_gc_clear  # the destructor needs `_device`, and a cycle can be broken at the lists and dicts
 cdef class Schedule:
     """Schedule(device="cpu")\n--\n\nWork recorded once, in a ``with rb.capture()`` block, to be replayed."""
 
-    cdef rlx_schedule steps
-    cdef Device home
+    cdef rlx_schedule _ops
+    cdef Device _device
     cdef State state
     cdef unsigned running_in  # the `process_number` while it runs, else 0
     cdef PyObject *opened  # its OpenCapture, which the context alone keeps alive
@@ -87,15 +88,15 @@ cdef class Schedule:
     cdef object __weakref__
 
     def __cinit__(self, device="cpu"):
-        self.home = as_device(device)
+        self._device = as_device(device)
         self.codes, self.kept, self.allocations, self.pinned = [], {}, {}, []
 
     def __dealloc__(self):
         global open_captures
         open_captures -= self.state == RECORDING  # its thread has ended
-        native.schedule_truncate(&self.steps, 0)
+        core.schedule_truncate(&self._ops, 0)
         if self.graph != NULL:
-            release(self.home, GRAPH, self.graph, 0, NULL, None)
+            release(self._device, GRAPH, self.graph, 0, NULL, None)
 
     def __enter__(self):
         global open_captures
@@ -125,22 +126,30 @@ cdef class Schedule:
     @property
     def device(self):
         """The device that the schedule runs on."""
-        return self.home
+        return self._device
 
     @property
     def ops(self):
         """The name of each op, in order: "fill", "copy", "cast", "reset_lanes" or "kernel"."""
-        return [OP_NAMES[<int>self.steps.ops[k].kind] for k in range(self.steps.count)]
+        return [OP_NAMES[<int>self._ops.ops[k].kind] for k in range(self._ops.count)]
+
+    def _operands(self, Py_ssize_t position):
+        """The lanes of one op, and each operand's access, address, bytes and bits for a lane."""
+        cdef const rlx_op *op = self._ops.ops[<Py_ssize_t>range(self._ops.count)[position]]
+        return op.lanes, [
+            (ACCESS_NAMES[<int>each.access], <size_t>each.data, each.nbytes, each.lane_bits)
+            for each in op.operands[:op.operand_count]
+        ]
 
     def __repr__(self):
-        return f"<Schedule of {self.steps.count} ops on {self.home}>"
+        return f"<Schedule of {self._ops.count} ops on {self._device}>"
 
     def replay(self, times=1, *, stream=None):
         """Runs the recorded ops ``times`` times without returning to Python; on CUDA, as one graph."""
         cdef int overflow = 0
         cdef int64_t count
         if not read_small_int(<PyObject *>times, &count):
-            count = PyLong_AsLongLongAndOverflow(whole(times, "times"), &overflow)
+            count = PyLong_AsLongLongAndOverflow(as_int(times, "times"), &overflow)
         if count < 0:
             raise ValueError("times is negative or too large. Fix: pass a number from 0 to 2**63 - 1.")
         if self.state != READY or self.running_in == process_number:
@@ -150,7 +159,7 @@ cdef class Schedule:
             return
         self.running_in = process_number
         try:
-            if self.home is CPU:
+            if self._device is CPU:
                 replay_on_cpu(self, count, stream)
             else:
                 replay_on_cuda(self, count, stream)
@@ -180,7 +189,7 @@ cdef object current_task():
 
 
 cdef Schedule recording_schedule():
-    # That of the caller's open capture, or None.
+    # The schedule that the caller's open capture is recording, or None.
     cdef OpenCapture opened = get_value(current_capture)
     if opened is None or opened.schedule is None or opened.thread != get_ident():
         return None
@@ -208,7 +217,7 @@ cdef int refuse_replay(Schedule schedule) except -1:
 
 cdef int op_failed(object code, int64_t status) except -1:
     if status == RLX_OP_STOPPED:
-        if PyErr_Occurred() != NULL:  # a signal handler's
+        if PyErr_Occurred() != NULL:  # a signal handler raised
             return -1
         raise Error("a signal handler forked during this call, which the child cannot finish", fix="fork between calls")
     raise KernelError(
@@ -219,14 +228,14 @@ cdef int op_failed(object code, int64_t status) except -1:
 
 
 cdef int check_recordable(Schedule schedule, Device device, stream, ops) except -1:
-    if device is not schedule.home:
+    if device is not schedule._device:
         raise _CaptureDeviceError(
-            f"work on {device} cannot be recorded in a capture on {schedule.home}",
-            fix=f'move the buffers to {schedule.home}, or use rb.capture("{device}")',
+            f"work on {device} cannot be recorded in a capture on {schedule._device}",
+            fix=f'move the buffers to {schedule._device}, or use rb.capture("{device}")',
         )
     if stream is not None:
         raise CaptureError("a recorded call takes no stream", fix="pass stream= to replay instead")
-    if schedule.steps.count + ops > MAX_OPS:
+    if schedule._ops.count + ops > MAX_OPS:
         raise CaptureError(f"a schedule holds at most {<int>MAX_OPS} ops", fix="record one step, and replay(times)")
     return 0
 
@@ -241,20 +250,20 @@ cdef int track(Schedule schedule, Allocation allocation) except -1:
 
 cdef int append(Schedule schedule, const rlx_op *op, code) except -1:
     schedule.codes.append(code)
-    if native.schedule_append(&schedule.steps, op) != 0:
+    if core.schedule_append(&schedule._ops, op) != 0:
         schedule.codes.pop()
         raise MemoryError("cannot record another op. Fix: free some memory.")
     return 0
 
 
-cdef int record(Schedule schedule, rlx_op *op, Device device, stream, Operand *operands, int count, code) except -1:
+cdef int record(Schedule schedule, rlx_op *op, Device device, stream, code) except -1:
     cdef int k
     check_recordable(schedule, device, stream, 1)
     if op.kind == RLX_OP_CAST and rlx_cast_can_fail(op.cast.src_type, op.cast.dst_type, op.cast.mode):
         raise CaptureError("a cast that can fail cannot be recorded", fix='use mode="saturate" or "unchecked"')
     if device is not CPU:
-        for k in range(count):
-            if <object>operands[k].allocation is None:
+        for k in range(op.operand_count):
+            if <object>op.operands[k].allocation is None:
                 raise _CaptureDeviceError(
                     "a CUDA capture cannot use host memory that is not pinned",
                     fix="allocate it with rb.empty(shape, dtype, pinned=True)",
@@ -262,27 +271,27 @@ cdef int record(Schedule schedule, rlx_op *op, Device device, stream, Operand *o
         if op.kind == RLX_OP_COPY and op.copy.src_context != NULL:
             raise _CaptureDeviceError("a copy between two devices cannot be recorded", fix="copy before the replay")
         track(schedule, prepare(op, device, legacy_stream(device), OUR_GRAPH))
-    for k in range(count):
-        schedule.kept[<size_t>operands[k].buffer] = <object>operands[k].buffer
-        track(schedule, <Allocation>operands[k].allocation)
+    for k in range(op.operand_count):
+        schedule.kept[<size_t>op.operands[k].owner] = <object>op.operands[k].owner
+        track(schedule, <Allocation>op.operands[k].allocation)
     append(schedule, op, code)
     if device is not CPU and op.kind == RLX_OP_COPY:
-        schedule.bytes_to_host += op.copy.nbytes if is_on_host(operands[0].allocation) else 0
-        schedule.bytes_to_device += op.copy.nbytes if is_on_host(operands[1].allocation) else 0
+        schedule.bytes_to_host += op.operands[0].nbytes if is_on_host(op.operands[0].allocation) else 0
+        schedule.bytes_to_device += op.operands[0].nbytes if is_on_host(op.operands[1].allocation) else 0
     return 0
 
 
 cdef int record_replay(Schedule outer, Schedule inner, int64_t times, stream) except -1:
-    cdef int64_t k, before = outer.steps.count
-    check_recordable(outer, inner.home, stream, <object>times * inner.steps.count)
+    cdef int64_t k, before = outer._ops.count
+    check_recordable(outer, inner._device, stream, <object>times * inner._ops.count)
     outer.kept.update(inner.kept)
     for allocation in inner.allocations:
         track(outer, allocation)
     try:
-        for k in range(times * inner.steps.count):
-            append(outer, inner.steps.ops[k % inner.steps.count], inner.codes[k % inner.steps.count])
+        for k in range(times * inner._ops.count):
+            append(outer, inner._ops.ops[k % inner._ops.count], inner.codes[k % inner._ops.count])
     except MemoryError:
-        native.schedule_truncate(&outer.steps, before)
+        core.schedule_truncate(&outer._ops, before)
         del outer.codes[before:]
         raise
     outer.bytes_to_device += times * inner.bytes_to_device
@@ -290,14 +299,14 @@ cdef int record_replay(Schedule outer, Schedule inner, int64_t times, stream) ex
     return 0
 
 
-cdef int64_t submit_slowly(rlx_op *op, Device device, stream, Operand *operands, int count, code) except -1:
+cdef int64_t submit_anywhere(rlx_op *op, Device device, stream, code) except -1:
     if capturing():
-        return record(recording_schedule(), op, device, stream, operands, count, code)
+        return record(recording_schedule(), op, device, stream, code)
     if device is not CPU:
-        return queue_op(op, device, stream, operands, count, code)
+        return queue_op(op, device, stream, code)
     if stream is not None:
         as_stream(stream, CPU)
-    return run_on_cpu(op, operands, count, code)
+    return run_on_cpu(op, code)
 
 
 cdef inline int replay_on_cpu(Schedule schedule, int64_t times, stream) except -1:
@@ -307,7 +316,7 @@ cdef inline int replay_on_cpu(Schedule schedule, int64_t times, stream) except -
     if len(schedule.pinned):
         for allocation in schedule.pinned:
             wait_for_host(<Allocation>allocation)
-    done = native.schedule_replay(&schedule.steps, times)
+    done = core.schedule_replay(&schedule._ops, times)
     return replay_failed(schedule, &done) if done.status else 0
 
 
@@ -325,18 +334,18 @@ cdef int replay_failed(Schedule schedule, const rlx_replayed *done) except -1:
 cdef int replay_in_capture(Schedule schedule, int64_t times, Stream stream) except -1:
     # A graph cannot be launched into a capture, so the ops go one by one.
     cdef int64_t k
-    if <object>times * schedule.steps.count > MAX_OPS:
+    if <object>times * schedule._ops.count > MAX_OPS:
         raise CaptureError(f"at most {<int>MAX_OPS} ops go into another library's capture", fix="replay fewer times")
     for allocation in schedule.allocations:
         acquire_in_capture(<Allocation>allocation, stream)
     tie_to_capture(stream.handle, [*schedule.allocations, *schedule.codes])
-    for k in range(times * schedule.steps.count):
-        check(native.cuda_queue(schedule.steps.ops[k % schedule.steps.count], stream.handle), "a CUDA launch")
+    for k in range(times * schedule._ops.count):
+        check(core.cuda_queue(schedule._ops.ops[k % schedule._ops.count], stream.handle), "a CUDA launch")
     return 0
 
 
 cdef int build_graph(Schedule schedule) except -1:
-    cdef int mode = relax(), result = native.cuda_build_graph(&schedule.steps, schedule.home.context, &schedule.graph)
+    cdef int mode = relax(), result = core.cuda_build_graph(&schedule._ops, schedule._device.context, &schedule.graph)
     counters.cuda_graphs_built += result == 0
     restore(mode)
     return check(result, "building a CUDA graph")
@@ -359,12 +368,12 @@ cdef int launch_graph(Schedule schedule, int64_t times, Stream stream) except -1
 
 
 cdef int replay_on_cuda(Schedule schedule, int64_t times, stream) except -1:
-    cdef Stream queue = as_stream(stream, schedule.home)
-    cdef int pushed = enter(schedule.home)
+    cdef Stream queue = as_stream(stream, schedule._device)
+    cdef int pushed = enter(schedule._device)
     try:
-        if not times or not schedule.steps.count:
+        if not times or not schedule._ops.count:
             return 0
-        if is_recorded(queue):
+        if in_foreign_capture(queue):
             return replay_in_capture(schedule, times, queue)
         if schedule.graph == NULL:
             build_graph(schedule)
@@ -374,7 +383,7 @@ cdef int replay_on_cuda(Schedule schedule, int64_t times, stream) except -1:
             for allocation in schedule.pinned:
                 if stream is None:
                     wait_for_host(<Allocation>allocation)
-                elif (<Allocation>allocation).last in (queue, legacy_stream(schedule.home)):
+                elif (<Allocation>allocation).last in (queue, legacy_stream(schedule._device)):
                     mark_transfer(<Allocation>allocation)
     finally:
         leave(pushed)

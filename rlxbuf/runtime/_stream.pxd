@@ -6,7 +6,7 @@ from rlxbuf.runtime._device cimport Device
 @cython.final
 @cython.no_gc
 cdef class Stream:
-    cdef Device home
+    cdef Device _device
     cdef void *handle
     cdef bint is_ours
     cdef object owner  # the foreign object that keeps the handle valid
@@ -31,4 +31,4 @@ cdef int wait_for_event(Device device, void *event) except -1
 
 
 cdef inline bint same_stream(Stream a, Stream b) noexcept:
-    return a is b or (a.handle == b.handle and a.home is b.home)
+    return a is b or (a.handle == b.handle and a._device is b._device)

@@ -28,24 +28,24 @@ cdef enum:
 cdef class Event:
     """A point in a stream's work, from ``Stream.record()``."""
 
-    cdef Device home
+    cdef Device _device
     cdef void *handle
     cdef double seconds
 
     def __dealloc__(self):
         if self.handle != NULL:
-            release(self.home, EVENT, self.handle, 0, NULL, None)
+            release(self._device, EVENT, self.handle, 0, NULL, None)
 
     def synchronize(self):
         """Waits until the stream has reached this point."""
-        if self.home is not CPU:
-            wait_for_event(self.home, self.handle)
+        if self._device is not CPU:
+            wait_for_event(self._device, self.handle)
 
     def done(self):
         """Whether the stream has reached this point."""
-        if self.home is CPU:
+        if self._device is CPU:
             return True
-        cdef int result = ask(self.home, cu().cuEventQuery, self.handle)
+        cdef int result = ask(self._device, cu().cuEventQuery, self.handle)
         if result != RLX_CUDA_ERROR_NOT_READY:
             check(result, "cuEventQuery")
         return result == 0
@@ -55,13 +55,13 @@ cdef class Event:
         cdef Event first = as_event(start)
         cdef float milliseconds = 0
         cdef int pushed, mode, result
-        if first.home is not self.home:
-            raise DeviceError(f"the events are on {first.home} and {self.home}", fix="record both on one device")
-        if self.home is CPU:
+        if first._device is not self._device:
+            raise DeviceError(f"the events are on {first._device} and {self._device}", fix="record both on one device")
+        if self._device is CPU:
             return self.seconds - first.seconds
         first.synchronize()
         self.synchronize()
-        pushed = enter(self.home)
+        pushed = enter(self._device)
         try:
             mode = relax()
             result = cu().cuEventElapsedTime(&milliseconds, first.handle, self.handle)
@@ -72,7 +72,7 @@ cdef class Event:
         return milliseconds / 1000.0
 
     def __repr__(self):
-        return f"<Event on {self.home}>"
+        return f"<Event on {self._device}>"
 
 
 seal(Event)
@@ -92,10 +92,10 @@ cdef class Stream:
     def __cinit__(self, device="cuda"):
         cdef void *handle = NULL
         cdef int pushed, result
-        self.home = as_device(device)
-        if self.home is CPU:
+        self._device = as_device(device)
+        if self._device is CPU:
             return
-        pushed = enter(self.home)
+        pushed = enter(self._device)
         result = cu().cuStreamCreate(&handle, RLX_CU_STREAM_NON_BLOCKING)
         if result == 0:
             self.handle, self.is_ours = handle, True
@@ -104,16 +104,16 @@ cdef class Stream:
 
     def __dealloc__(self):
         if self.is_ours:
-            release(self.home, STREAM, self.handle, 0, NULL, None)
+            release(self._device, STREAM, self.handle, 0, NULL, None)
 
     @property
     def device(self):
         """The device that the stream feeds."""
-        return self.home
+        return self._device
 
     def synchronize(self):
         """Waits for all the work queued so far."""
-        if self.home is not CPU:
+        if self._device is not CPU:
             collect(True)  # marks the end of the loans, which the wait then passes
             wait_for_stream(self)
             collect(True)
@@ -122,11 +122,11 @@ cdef class Stream:
         """An Event at the end of the work queued so far."""
         cdef Event event = Event.__new__(Event)
         cdef void *handle = NULL
-        event.home = self.home
-        if self.home is CPU:
+        event._device = self._device
+        if self._device is CPU:
             event.seconds = perf_counter()
             return event
-        cdef int pushed = enter(self.home)
+        cdef int pushed = enter(self._device)
         try:
             check(cu().cuEventCreate(&handle, 0), "cuEventCreate")
             event.handle = handle
@@ -138,24 +138,24 @@ cdef class Stream:
     def wait(self, event):
         """Makes work queued from now on wait for ``event``. On CUDA the host does not wait."""
         cdef Event point = as_event(event)
-        if self.home is CPU:
+        if self._device is CPU:
             point.synchronize()
-        elif point.home is not CPU:
+        elif point._device is not CPU:
             wait_in_stream(self, point.handle)
 
     def __cuda_stream__(self):
         """``(0, handle)``, by which other libraries can use the stream."""
-        if self.home is CPU:
+        if self._device is CPU:
             raise DeviceError("a CPU stream has no CUDA handle", fix='make one with Stream("cuda")')
         return 0, <uintptr_t>self.handle
 
     def __repr__(self):
-        return f"<Stream on {self.home}>"
+        return f"<Stream on {self._device}>"
 
 
 cdef Stream borrowed_stream(Device device, void *handle, owner):
     cdef Stream stream = Stream(CPU)
-    stream.home, stream.handle, stream.owner = device, handle, owner
+    stream._device, stream.handle, stream.owner = device, handle, owner
     return stream
 
 
@@ -214,21 +214,21 @@ cdef Stream as_stream(object stream, Device device):
         return legacy_stream(device)
     if type(stream) is not Stream:
         return foreign_stream(stream, device)
-    if (<Stream>stream).home is not device:
+    if (<Stream>stream)._device is not device:
         raise DeviceError(
-            f"the stream is on {(<Stream>stream).home}, but the work is on {device}", fix=f"use a stream of {device}"
+            f"the stream is on {(<Stream>stream)._device}, but the work is on {device}", fix=f"use a stream of {device}"
         )
     return <Stream>stream
 
 
 cdef int wait_in_stream(Stream stream, void *event) except -1:
-    cdef int pushed = enter(stream.home), result = cu().cuStreamWaitEvent(stream.handle, event, 0)
+    cdef int pushed = enter(stream._device), result = cu().cuStreamWaitEvent(stream.handle, event, 0)
     leave(pushed)
     return check(result, "cuStreamWaitEvent")
 
 
 cdef bint is_captured(Stream stream) except -1:
-    cdef int pushed = enter(stream.home)
+    cdef int pushed = enter(stream._device)
     try:
         return is_capturing(stream.handle)
     finally:
@@ -236,7 +236,7 @@ cdef bint is_captured(Stream stream) except -1:
 
 
 cdef int order_after(Stream stream, Stream earlier) except -1:
-    cdef Device device = earlier.home
+    cdef Device device = earlier._device
     cdef void *event = NULL
     if stream.handle == RLX_CU_STREAM_LEGACY:
         # During a capture on a blocking stream, any use of the legacy stream would invalidate it.
@@ -281,7 +281,7 @@ cdef int wait_for_stream(Stream stream) except -1:
         raise CaptureError(
             "the host cannot wait for a stream that another library's capture blocks", fix="wait after that capture"
         )
-    return check(ask(stream.home, cu().cuStreamSynchronize, stream.handle), "cuStreamSynchronize")
+    return check(ask(stream._device, cu().cuStreamSynchronize, stream.handle), "cuStreamSynchronize")
 
 
 cdef int wait_for_event(Device device, void *event) except -1:

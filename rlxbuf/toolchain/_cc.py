@@ -64,7 +64,7 @@ def load(source: str, *, what: str, is_long: bool = False) -> Library:
     """
     build = _Build(source, what, is_long)
     if any(word.startswith(_NAMES_A_FILE) or word.endswith((".a", ".o", ".so")) for word in build.compiler[1:]):
-        return Library(*build.run("shared object"), what)  # nothing says what else it reads
+        return Library(*build.run("shared object"), what)  # not cached: its inputs are unknown
     flags = (*_FLAGS, *_CLANG_FLAGS, *build.gcc_flags, *_gcc.BUILD_FLAGS, *_target_flags(), *_LINK)
     key = _cache.key(source, build.included, _cpu(), _gcc.GUARDS_VERSION, *_identity(build.compiler), *flags)
     library = _libraries.get(key)
@@ -208,7 +208,13 @@ class _Build:
     def _translate(self, *variants: Sequence[str]) -> list[_process.Result]:
         """Runs the compiler with each list of flags at once. Variant k writes the file named k."""
         # Files are found as for a source in the working folder. Ours come last, for bodies that include them by name.
-        search = ["-iquote", ".", "-I", f"{self._folder}/system", "-idirafter", _sources.FOLDER]
+        search = [
+            "-iquote",
+            ".",
+            "-I",
+            f"{self._folder}/system",
+            *(f"-idirafter{own}" for own in _sources.HEADER_FOLDERS),
+        ]
         common = [*self.compiler, *_FLAGS, *self._target, *search, f"{self._folder}/source/rlx_kernel.c"]
         commands = [[*common, *flags, "-o", f"{self._folder}/{k}"] for k, flags in enumerate(variants)]
         first = Path(self._folder, "0")

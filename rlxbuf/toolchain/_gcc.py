@@ -57,7 +57,7 @@ def version(banner: str) -> int | None:
 def guards(major: int, dumps: str, assembly: str, check_dump: str) -> Iterator[str]:
     """The flags with which to compile again, judged by a build under `BUILD_FLAGS` and one under `CHECK_FLAGS`."""
     parsed, *functions = re.split(r"^;; Function ", dumps, flags=re.MULTILINE)
-    if not functions:  # a wrapper has swallowed the dumps
+    if not functions:  # a compiler wrapper has dropped the dumps
         yield from _ALL_GUARDS
     # The parser turns `0.0f - k` into `-(f32)k`, which is -0.0 for 0, and likewise for `fabs(x)`. In a choice
     # between constants, that leaves no subtraction to miss, but a constant with the wrong sign.

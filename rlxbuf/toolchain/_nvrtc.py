@@ -43,7 +43,7 @@ def compile_cubin(source: str, *, arch: int, what: str) -> tuple[bytes, str]:
     if release >= (12, 9):
         options.append("--no-cache")  # NVRTC's own cache would initialise the driver
     if _sources.reads_files(source):  # NVRTC cannot say which, so no key would be safe
-        return _compile(source, arch, [*options, "-I.", f"-I{_sources.FOLDER}"], what)
+        return _compile(source, arch, [*options, "-I.", *(f"-I{own}" for own in _sources.HEADER_FOLDERS)], what)
     return _cache.fetch(_cache.key(source, f"nvrtc {release}", *options), lambda: _compile(source, arch, options, what))
 
 

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from rlxbuf.errors import ProgramError
 
 FOLDER = os.path.join(os.path.dirname(__file__), "_portable")
+HEADER_FOLDERS = [os.path.join(FOLDER, name) for name in ("prelude", "numeric")]  # bodies include these by name
 _REINSTALL = "reinstall rlxbuf, or rebuild it if this is a checkout"
-_OWN_INCLUDE = re.compile(r'^#include "(.*)".*$', re.MULTILINE)
+_OWN_INCLUDE = re.compile(r'^#include "(?:.*/)?(.*)".*$', re.MULTILINE)
 _READS_A_FILE = re.compile(
     r"(#|%:|\*/)\s*(include|import|embed)(?! <std(int|bool)\.h>)|__has_(include|embed)|\.(incbin|include)"
 )
@@ -21,10 +22,10 @@ _READS_A_FILE = re.compile(
 def _files() -> Mapping[str, str]:
     files = {}
     try:
-        for name in sorted(os.listdir(FOLDER)):
-            if name.endswith((".h", ".cu")):
-                with open(os.path.join(FOLDER, name), encoding="utf-8") as file:
-                    files[name] = file.read()
+        for part in os.scandir(FOLDER):
+            for entry in os.scandir(part):
+                with open(entry, encoding="utf-8") as file:
+                    files[entry.name] = file.read()
     except OSError as error:
         raise ProgramError(f"cannot read the kernel sources that ship with rlxbuf ({error})", fix=_REINSTALL) from None
     return files

@@ -8,30 +8,23 @@ from bench.runs import medians
 from bench.timing import FULL, QUICK, Contender
 
 
-def result_of(target, **times):
+def result_of(**times):
     contenders = [Contender(name, "pass", {}, bool) for name in times]
-    return summarize(Row("Group", "work", target, lambda _: contenders), contenders, list(times.values()))
+    return summarize(Row("Group", "work", lambda _: contenders), contenders, list(times.values()))
 
 
-@pytest.mark.parametrize(("target", "shown"), [(2, "2 | yes"), (2.2, "2.2 | **no**"), (None, " | ")])
-def test_row_is_judged_against_its_fastest_peer(target, shown):
-    result = result_of(target, rlxbuf=[1e-6], slow=[9e-6], fast=[2e-6])
-    assert f"| work | 1 µs | fast | 2 µs | 2.00 | {shown} |" in report.table([result], Peers(), FULL)
-
-
-def test_a_floor_gives_the_ceiling_and_is_no_peer():
-    contenders = [Contender(name, "pass", {}, bool, is_floor=name == "floor") for name in ("rlxbuf", "floor", "peer")]
-    result = summarize(Row("Group", "work", 6, lambda _: contenders), contenders, [[2e-6], [1e-6], [5e-6]])
-    assert "| work | 2 µs | peer | 5 µs | 2.50 | 6 | **no** | 5.00, floor |" in report.table([result], Peers(), FULL)
+def test_a_row_shows_its_fastest_peer():
+    result = result_of(rlxbuf=[1e-6], slow=[9e-6], fast=[2e-6])
+    assert "| work | 1 µs | fast | 2 µs | 2.00 |\n" in report.table([result], Peers(), FULL)
 
 
 def test_several_runs_give_each_row_its_median():
-    results = [result_of(2, rlxbuf=[1e-6], peer=[seconds]) for seconds in (9e-6, 1e-6, 3e-6, 4e-6)]
+    results = [result_of(rlxbuf=[1e-6], peer=[seconds]) for seconds in (9e-6, 1e-6, 3e-6, 4e-6)]
     records = [report.record([result], Peers(), FULL) for result in results]
     assert medians([results[0].row], records)[0].peers == results[2].peers
 
 
-def test_missing_peer_is_named_and_its_row_meets_nothing(monkeypatch):
+def test_missing_peer_is_named_and_its_row_has_no_ratio(monkeypatch):
     monkeypatch.setitem(peer_list.MODULES, "Absent", "a_module_that_is_not_installed")
 
     def build(peers):
@@ -40,8 +33,8 @@ def test_missing_peer_is_named_and_its_row_meets_nothing(monkeypatch):
             yield Contender("Absent", "1", {}, bool)
 
     peers = Peers()
-    result = measure(Row("Group", "work", 1, build), peers, QUICK)
-    assert result.met is None
+    result = measure(Row("Group", "work", build), peers, QUICK)
+    assert result.peers == []
     assert "Missing peers: Absent (No module named" in report.table([result], peers, QUICK)
     assert list(report.record([result], peers, QUICK)["missing"]) == ["Absent"]
 

@@ -45,10 +45,5 @@ def test_only_outclassed_peers_stop_early():
     assert times == [[50] * 7, [1] * 7, [2] * 7, [10] * TRIAL_ROUNDS]
 
 
-def test_a_floor_outclasses_no_peer():
-    contenders = [Contender("any", text, {}, bool, self_timed=True, is_floor=text == "1") for text in ("5", "1", "10")]
-    assert race(contenders, Effort(rounds=7, batch_seconds=0), drop_outclassed=True) == [[5] * 7, [1] * 7, [10] * 7]
-
-
 def test_ratio_is_the_median_of_the_rounds_and_not_of_the_times():
     assert ratio([3, 6, 3], [1, 2, 2]) == 3  # the medians' ratio is 1.5

@@ -3,7 +3,7 @@
 
 #include "../../csrc/cast/cast.h"
 #include "../../csrc/cpu.h"
-#include "../../csrc/portable/narrow.h"
+#include "../../csrc/portable/numeric/narrow.h"
 #include "check.h"
 
 enum { BLOCK = 1 << 12 };

@@ -5,9 +5,9 @@ C_HEADERS := $(shell find csrc tests/c $(wildcard bench/c) -name '*.h')
 C_TESTS := $(basename $(notdir $(wildcard tests/c/test_*.c)))
 C_FLAGS := -std=c11 -ffp-contract=off -Wall -Wextra -Wpedantic -Werror -Icsrc -pthread
 
-compile.native = $(CC) -O3
+compile.cc = $(CC) -O3
 compile.clang = clang -O2
-compile.asan = $(CC) -O1 -g1 -DRLX_NO_POOL -fsanitize=address,undefined -fno-sanitize-recover=all
+compile.asan = $(CC) -O1 -g1 -fPIC -fvisibility=hidden -DRLX_NO_POOL -fsanitize=address,undefined -fno-sanitize-recover=all
 compile.tsan = $(CC) -O1 -g1 -fsanitize=thread
 compile.neon = aarch64-linux-gnu-gcc -O2 -static
 
@@ -17,7 +17,7 @@ run.asan = ASAN_OPTIONS=allocator_may_return_null=1 $(FIXED_LAYOUT)
 run.tsan = TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:allocator_may_return_null=1 $(FIXED_LAYOUT)
 run.neon = qemu-aarch64
 
-C_BUILDS := native clang asan tsan neon
+C_BUILDS := cc clang asan tsan neon
 .PHONY: test-c $(C_BUILDS:%=test-c-%) exhaustive-casts bench-c
 
 define c_build
@@ -32,19 +32,24 @@ build/c/$(1)/bin/%: build/c/$(1)/tests/c/%.o $$(objects.$(1))
 	@$$(compile.$(1)) $(C_FLAGS) $$^ -lm -o $$@
 
 test-c-$(1): $(C_TESTS:%=build/c/$(1)/bin/%)
-	@for test in $$^; do echo $$$$test; $$(run.$(1)) $$$$test $(if $(filter native,$(1)),,--quick) || exit 1; done
+	@for test in $$^; do echo $$$$test; $$(run.$(1)) $$$$test $(if $(filter cc,$(1)),,--quick) || exit 1; done
 endef
 $(foreach build,$(C_BUILDS),$(eval $(call c_build,$(build))))
 
-test-c: $(C_BUILDS:%=test-c-%)
-test: test-c-native
+# The plain build links the very objects that are in the wheel.
+$(objects.cc): build/c/cc/%.o: $(ENVS)/dist/.built
+	@mkdir -p $(@D)
+	@cp $(UNPACKED)/build/temp.*/$*.o $@
 
-exhaustive-casts: build/c/native/bin/exhaustive
+test-c: $(C_BUILDS:%=test-c-%)
+test: test-c-cc
+
+exhaustive-casts: build/c/cc/bin/exhaustive
 	$<
 
-build/c/native/bin/bench: $(patsubst %.c,build/c/native/%.o,$(wildcard bench/c/*.c)) $(objects.native)
+build/c/cc/bin/bench: $(patsubst %.c,build/c/cc/%.o,$(wildcard bench/c/*.c)) $(objects.cc)
 	@mkdir -p $(@D)
-	@$(compile.native) $(C_FLAGS) $^ -lm -o $@
+	@$(compile.cc) $(C_FLAGS) $^ -lm -o $@
 
-bench-c: build/c/native/bin/bench
+bench-c: build/c/cc/bin/bench
 	$< $(BENCH_ARGS)

@@ -8,7 +8,7 @@
 
 #include "../../csrc/cast/cast.h"
 #include "../../csrc/cast/kernels.h"
-#include "../../csrc/portable/narrow.h"
+#include "../../csrc/portable/numeric/narrow.h"
 #include "../../csrc/threads.h"
 #include "check.h"
 
@@ -19,7 +19,7 @@
 #define CASE_FORMAT "%s to %s, %s, %s"
 #define CASE(c) type_names[(c).from], type_names[(c).to], mode_names[(c).mode], rlx_simd_name(rlx_simd_level())
 
-enum { MAX_INPUTS = 1 << 20, LONGEST = 2 * RLX_CAST_STEP + 1, POISON = 0xA5 };
+enum { MAX_INPUTS = 1 << 20, LONGEST = 2 * RLX_CAST_BLOCK + 1, POISON = 0xA5 };
 
 static const char *const type_names[] = {"bool", "i8",   "i16", "i32", "i64",    "u8",     "u16", "u32", "u64",
                                          "f16",  "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i4",  "u4",  "f4e2m1"};
@@ -191,7 +191,7 @@ static void test_accepted_values_convert_as_the_reference_does(cast_case c) {
         /* The driver would hide a false alarm, by searching slowly and finding nothing. */
         rlx_cast_fn kernel = table_of(level)->direct[c.from][c.to][c.mode];
         if (kernel && rlx_mode_checks(c.mode))
-            CHECK(!kernel(output, source, accepted.count / RLX_CAST_STEP * RLX_CAST_STEP, 0), CASE_FORMAT, CASE(c));
+            CHECK(!kernel(output, source, accepted.count / RLX_CAST_BLOCK * RLX_CAST_BLOCK, 0), CASE_FORMAT, CASE(c));
     }
 }
 
@@ -199,18 +199,18 @@ static void test_accepted_values_convert_as_the_reference_does(cast_case c) {
  * is short. A long list is sampled, more densely where the previous input was accepted. */
 static void test_each_refused_value_is_reported(cast_case c) {
     int64_t stride = refused.count / (quick ? 100 : 4000) + 1, next = 0;
-    uint64_t step[RLX_CAST_STEP] = {0};
+    uint64_t block[RLX_CAST_BLOCK] = {0};
     for (int64_t i = 0, seen = 0; i < inputs.count && seen < refused.count; i++) {
         if (inputs.at[i] != refused.at[seen]) continue;
         int is_edge = refused.count - seen < 8 || seen < 32 || (i > 0 && inputs.at[i - 1] != refused.at[seen - 1]);
         if (seen++ < next && !(is_edge && (seen < 300 || i % 16 == 0))) continue;
         next = seen + random_below(2 * stride - 1);
-        int64_t lane = random_below(random_below(8) ? 4 : RLX_CAST_STEP);
-        put(step, c.from, lane, inputs.at[i]);
+        int64_t place = random_below(random_below(8) ? 4 : RLX_CAST_BLOCK);
+        put(block, c.from, place, inputs.at[i]);
         EACH_LEVEL(level)
-            CHECK(run(c, output, step, RLX_CAST_STEP) == lane, CASE_FORMAT ": accepted %" PRIx64, CASE(c),
+            CHECK(run(c, output, block, RLX_CAST_BLOCK) == place, CASE_FORMAT ": accepted %" PRIx64, CASE(c),
                   inputs.at[i]);
-        put(step, c.from, lane, 0);
+        put(block, c.from, place, 0);
     }
 }
 

@@ -1,8 +1,8 @@
 /* Lane reset against a plain loop at every SIMD level, with each block against a guard page; and its CUDA grids. */
 #define _DEFAULT_SOURCE
-#include "cuda/steps.h"
+#include "cuda/lower.h"
 #include "lanes/lanes.h"
-#include "portable/lane_launch.h"
+#include "portable/cuda/lane_launch.h"
 #include "support.h"
 #include "threads.h"
 

@@ -52,13 +52,23 @@ enum { BOUNDED, UNBOUNDED, NATIVE };
 typedef struct {
     int64_t amount, dim;
     void *args[2];
+    rlx_operand y;
     rlx_op op;
 } call;
 
 static rlx_op *make_call(call *c, rlx_kernel *code, int64_t *y, int64_t over, int64_t amount, int64_t dim) {
-    *c = (call){amount, dim, .args = {y, &c->amount}};
-    c->op = (rlx_op){RLX_OP_KERNEL, .call = {code, c->args, &c->dim, (char *)&c->amount, over, .bytes = 8 * over}};
+    *c = (call){amount, dim, {y, &c->amount}, .y = {(char *)y, 8 * over, .access = RLX_UPDATES}};
+    rlx_call_op parts = {code, c->args, &c->dim, (char *)&c->amount, .bytes = 8 * over};
+    c->op = (rlx_op){RLX_OP_KERNEL, 1, &c->y, over, .call = parts};
     return &c->op;
+}
+
+/* An op of `count` values. `src` may be NULL. */
+static rlx_op by_value(rlx_op_kind kind, int64_t count, void *dst, int dst_bits, void *src, int src_bits) {
+    static rlx_operand operands[2];
+    operands[0] = (rlx_operand){dst, rlx_packed_bytes(count, dst_bits), dst_bits, .access = RLX_WRITES};
+    operands[1] = (rlx_operand){src, rlx_packed_bytes(count, src_bits), src_bits, .access = RLX_READS};
+    return (rlx_op){kind, src ? 2 : 1, operands, .lanes = count};
 }
 
 static void append(rlx_schedule *schedule, const rlx_op *op) { CHECK(!rlx_schedule_append(schedule, op), "append"); }
@@ -74,19 +84,22 @@ static void test_a_schedule_owns_all_that_its_ops_point_to(void) {
     int64_t sums[2] = {0};
     float widened[2];
     rlx_schedule schedule = {0};
-    rlx_op op = {RLX_OP_FILL, .fill = {filled, .bytes = sizeof filled}};
-    rlx_pattern_init(&op.fill.value, record, 3);
+    rlx_op op = by_value(RLX_OP_FILL, LANES, filled, 24, NULL, 0);
+    rlx_pattern_init(&op.fill, record, 3);
     append(&schedule, &op);
-    op.fill = (rlx_fill_op){nibbles, 1, .half_byte = 1};
-    rlx_pattern_init(&op.fill.value, "\x55", 1);
+    op = by_value(RLX_OP_FILL, 3, nibbles, 4, NULL, 0);
+    rlx_pattern_init(&op.fill, "\x55", 1);
     append(&schedule, &op);
-    append(&schedule, &(rlx_op){RLX_OP_COPY, .copy = {copied, filled, .bytes = sizeof filled}});
+    op = by_value(RLX_OP_COPY, sizeof filled, copied, 8, filled, 8);
+    append(&schedule, &op);
     rlx_lane_state state = {copied, .outer = 1, .run = 3};
     rlx_pattern_init(&state.value, strcpy(record, "xyz"), 3);
-    append(&schedule, &(rlx_op){RLX_OP_RESET_LANES, .reset = {{mask, 8, 0xFF}, LANES, 3, 0, 0, 1, &state}});
+    rlx_lanes reset = {{mask, 8, 0xFF}, LANES, 3, 0, 0, 1, &state};
+    append(&schedule, &(rlx_op){RLX_OP_RESET_LANES, .lanes = LANES, .reset = reset});
     call c;
     for (int k = 1; k <= 20; k++) append(&schedule, make_call(&c, &code, sums, 2, k, 100));
-    op = (rlx_op){RLX_OP_CAST, .cast = {(char *)widened, (char *)sums, 2, RLX_F32, RLX_I64, RLX_SATURATE}};
+    op = by_value(RLX_OP_CAST, 2, widened, 32, sums, 64);
+    op.cast = (rlx_cast_op){RLX_F32, RLX_I64, RLX_SATURATE};
     append(&schedule, &op);
     memset(record, 0, sizeof record), memset(&state, 0, sizeof state), memset(&c, 0, sizeof c);
 
@@ -158,10 +171,88 @@ static void test_a_short_step_that_grows_is_shared_out_again(void) {
 }
 
 static void test_a_failed_cast_gives_one_more_than_its_index(void) {
-    int32_t source[] = {1, 2, 300};
-    char target[3];
-    rlx_op op = {RLX_OP_CAST, .cast = {target, (char *)source, 3, RLX_I8, RLX_I32, RLX_CHECKED}};
-    CHECK(rlx_op_run(&op) == 3, "the verdict");
+    int32_t source[100] = {[70] = 300};
+    char target[100];
+    rlx_op op = by_value(RLX_OP_CAST, 100, target, 8, source, 32);
+    op.cast = (rlx_cast_op){RLX_I8, RLX_I32, RLX_CHECKED};
+    CHECK(rlx_op_run(&op) == 71 && rlx_op_run_lanes(&op, 64, 100) == 71, "the verdict");
+    CHECK(rlx_op_run_lanes(&op, 0, 64) == 0, "a range before the bad value");
+}
+
+enum { RANGED_LANES = 64 * 5 + 7, RANGED_BYTES = 2 * 8 * RANGED_LANES };
+
+/* Runs the op whole, and then in ranges from the last to the first. Each may write only its own lanes of `dst`. */
+static void check_ranges(const rlx_op *op, char *dst, int64_t outer) {
+    char whole[RANGED_BYTES], before[RANGED_BYTES];
+    int64_t bits = op->operands->lane_bits, part = op->operands->bytes / outer;
+    memset(dst, 0x11, RANGED_BYTES);
+    CHECK(!rlx_op_run(op), "the whole op");
+    memcpy(whole, dst, RANGED_BYTES);
+    memset(dst, 0x11, RANGED_BYTES);
+    for (int64_t begin = RANGED_LANES / 128 * 128; begin >= 0; begin -= 128) {
+        int64_t end = rlx_smaller(begin + 128, RANGED_LANES);
+        memcpy(before, dst, RANGED_BYTES);
+        CHECK(!rlx_op_run_lanes(op, begin, end), "a range");
+        for (int64_t at = 0; at < RANGED_BYTES; at++) {
+            int64_t lane = at % part * 8 / bits;
+            int is_own = at < op->operands->bytes && begin <= lane && lane < end;
+            CHECK(dst[at] == (is_own ? whole : before)[at], "op %d, byte %ld", op->kind, (long)at);
+        }
+    }
+    CHECK(memcmp(dst, before, RANGED_BYTES), "op %d wrote nothing", op->kind);
+}
+
+static int add_two_at_most(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
+    add(args, dims, begin, rlx_smaller(begin + 2, end));
+    return (int)(end - rlx_smaller(begin + 2, end));
+}
+
+static void test_ranges_of_lanes_add_up_to_the_op(void) {
+    static int64_t memory[RANGED_BYTES / 8], source[RANGED_BYTES / 8];
+    static rlx_kernel code = KERNEL(add_two_at_most, UNBOUNDED);
+    char *dst = (char *)memory;
+    for (size_t k = 0; k < sizeof source; k++) ((char *)source)[k] = (char)(k % 7 * (k % 5));
+    for (int bits = 4; bits <= 24; bits += 20) {
+        rlx_op fill = by_value(RLX_OP_FILL, RANGED_LANES, dst, bits, NULL, 0);
+        rlx_pattern_init(&fill.fill, "UVW", (bits + 7) / 8);
+        check_ranges(&fill, dst, 1);
+    }
+    rlx_op op = by_value(RLX_OP_COPY, RANGED_LANES, dst, 8, source, 8);
+    check_ranges(&op, dst, 1);
+    op = by_value(RLX_OP_CAST, RANGED_LANES, dst, 4, source, 16);
+    op.cast = (rlx_cast_op){RLX_U4, RLX_U16, RLX_UNCHECKED};
+    check_ranges(&op, dst, 1);
+    rlx_lane_state state = {dst, NULL, (char *)source, 2, 5, .from = RLX_FROM_STATE};
+    rlx_operand reset = {dst, 2 * 5 * RANGED_LANES, 40, .access = RLX_UPDATES};
+    op = (rlx_op){RLX_OP_RESET_LANES, 1, &reset, .lanes = RANGED_LANES};
+    op.reset = (rlx_lanes){{(char *)source, 8, 0xFF}, RANGED_LANES, 10, 0, 0, 1, &state};
+    check_ranges(&op, dst, 2);
+    call c;
+    make_call(&c, &code, memory, RANGED_LANES, 1, 0)->operands->lane_bits = 64;
+    check_ranges(&c.op, dst, 1);
+}
+
+static void test_the_overlap_check_agrees_with_a_map_of_the_bytes(void) {
+    static char memory[1 << 15];
+    int clashes = 0;
+    for (int trial = 0; trial < 400; trial++) {
+        rlx_operand operands[2 * RLX_FEW_OPERANDS], as_given[LENGTH(operands)];
+        unsigned char users[sizeof memory] = {0}, writers[sizeof memory] = {0};
+        int count = 1 + (int)random_below(LENGTH(operands)), expected = 0, pair[2];
+        for (int k = 0; k < count; k++) {
+            int64_t bytes = (int64_t)random_below(12), at = (int64_t)random_below(sizeof memory - 12);
+            rlx_access access = random_below(4) ? RLX_READS : random_below(2) ? RLX_WRITES : RLX_UPDATES;
+            as_given[k] = operands[k] = (rlx_operand){memory + at, bytes, 0, access, .argument = k};
+            for (int64_t b = at; b < at + bytes; b++) {
+                users[b]++, writers[b] += access != RLX_READS;
+                expected |= writers[b] && users[b] > 1;
+            }
+        }
+        CHECK(rlx_find_clash(operands, count, pair) == expected, "trial %d of %d operands", trial, count);
+        CHECK(!expected || (pair[0] < pair[1] && rlx_clash_with(as_given + pair[0], as_given + pair[1], 1)), "pair");
+        clashes += expected;
+    }
+    CHECK(40 < clashes && clashes < 360, "%d trials clashed", clashes);
 }
 
 /* Takes one index at a time, as a body with loops takes a few. */
@@ -208,6 +299,8 @@ int main(int argc, char **argv) {
     test_a_failure_stops_the_replay_at_its_op();
     test_an_endless_replay_stops_between_steps();
     test_a_failed_cast_gives_one_more_than_its_index();
+    test_ranges_of_lanes_add_up_to_the_op();
+    test_the_overlap_check_agrees_with_a_map_of_the_bytes();
     rlx_set_num_threads(3);
     test_a_short_step_that_grows_is_shared_out_again();
     test_a_long_body_stops_and_no_index_runs_twice();

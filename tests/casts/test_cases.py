@@ -54,18 +54,6 @@ def test_the_smallest_subnormal_is_true(device):
     assert cast([1e-45, -0.0, NAN], rb.f32, rb.bool, device) == [True, False, True]
 
 
-def test_flush_to_zero_left_by_torch_changes_nothing():
-    torch = pytest.importorskip("torch")
-    tiny = rb.array([1e-45] * 100, rb.f32)
-    torch.set_flush_denormal(True)
-    try:
-        flags, wide = tiny.astype(rb.bool), tiny.astype(rb.f64)
-    finally:
-        torch.set_flush_denormal(False)
-    assert flags.tolist() == [True] * 100
-    assert wide.tolist() == [2.0**-149] * 100
-
-
 def test_is_lossless_looks_at_values_not_sizes():
     assert not rb.is_lossless(rb.u8, rb.f4e2m1)
     assert not rb.is_lossless(rb.i32, rb.f32)

@@ -22,7 +22,7 @@ from unittest import mock
 import numpy as np
 
 import rlxbuf as rb
-from rlxbuf.runtime._native import simd_levels
+from rlxbuf.runtime._core import simd_levels
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from differential.bodies import HEADER, generate
@@ -31,7 +31,7 @@ LENGTHS = (1, 7, 37, 128, 1031)
 THREADED_LENGTH = 40_009
 MARGIN = 128  # values on each side of an array, which must stay as they were
 BATCH = 20
-PRELUDE = Path(__file__).parents[2] / "csrc" / "portable"
+PRELUDE = Path(__file__).parents[2] / "csrc" / "portable" / "prelude"
 REFERENCE_START = r"""
 #include <stdbool.h>
 #include <stdint.h>
@@ -51,7 +51,7 @@ typedef uint8_t u8; typedef uint16_t u16; typedef uint32_t u32; typedef uint64_t
 """
 for name in "floor", "ceil", "trunc", "rint", "round", "sqrt", "fabs":
     REFERENCE_START += f"#define {name}(p) ({{ BOTH(p, 0); LIBM({name}, p_); }})\n"
-for name in "narrow", "prelude_math", "prelude_narrow", "prelude_random":
+for name in "../numeric/narrow", "prelude_math", "prelude_narrow", "prelude_random":
     REFERENCE_START += f'#include "{name}.h"\n'
 
 

@@ -8,7 +8,7 @@ from differential.bodies import Array, Case, generate
 from differential.compare import Trial, build_references, check_seeds, differences, program
 
 import rlxbuf as rb
-from rlxbuf.runtime._native import simd_levels
+from rlxbuf.runtime._core import simd_levels
 from rlxbuf.toolchain import _cc, _gcc
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlxbuf.ProgramWarning")

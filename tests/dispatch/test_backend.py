@@ -132,7 +132,7 @@ def test_lengths_settle_dimensions_in_any_order():
 
 def test_config_settles_what_lengths_cannot():
     backend, inputs = rb.backend(), [np.arange(6, dtype="i2").tobytes(), 1]
-    with pytest.raises(rb.ProgramError, match=r"length of input 0 'x' .* dimension 'r'.*DispatchConfig"):
+    with pytest.raises(rb.ProgramError, match=r"argument 2 'x' has a length .* dimension 'r'.*DispatchConfig"):
         backend.dispatch_bytes(MIXED, inputs)
     assert backend.dispatch_bytes(MIXED, inputs, rb.DispatchConfig(dims={"c": 2}))[0].view(rb.i64).tolist() == [1, 5, 9]
 
@@ -170,7 +170,7 @@ def test_ranged_parameters_are_whole_for_the_kernel_and_flat_for_the_caller(devi
 @pytest.mark.parametrize(("byte_range", "error"), [((5, 10), rb.ShapeError), ((2, 6), rb.LayoutError)])
 def test_only_dispatch_bytes_takes_a_range_that_splits_a_value(device, byte_range, error):
     backend, program = rb.backend(device), ranged(rb.u32, 4, byte_range)
-    with pytest.raises(error, match=r"output 0 'y' .* splits a value.*whole number of 4-byte"):
+    with pytest.raises(error, match=r"argument 1 'y'.*splits a value.*whole number of 4-byte"):
         backend.dispatch_u32(program, [])
     assert lists(backend.dispatch_bytes(program, [])) == [[k + 1 for k in range(*byte_range)]]
 
@@ -187,7 +187,7 @@ def test_records_are_buffers_and_scalars(device):
 def test_the_budget_counts_visible_bytes_and_equality_passes(device):
     backend, program = rb.backend(device), ranged(rb.u8, 64, (5, 10))
     assert backend.dispatch(program, [], rb.DispatchConfig(5))[0].nbytes == 5
-    with pytest.raises(rb.BudgetError, match="take 5 bytes, over max_output_bytes=4: output 0 'y' has 5"):
+    with pytest.raises(rb.BudgetError, match="take 5 bytes, over max_output_bytes=4: argument 1 'y' has 5"):
         backend.dispatch(program, [], rb.DispatchConfig(4))
 
 
@@ -217,27 +217,27 @@ REFUSALS = [
     (lambda b: b.dispatch(ADD.compile(), []), TypeError, "program must be a Program, got Kernel"),
     (lambda b: b.dispatch(ADD, [], {}), TypeError, "config must be a DispatchConfig, got dict"),
     (lambda b: b.dispatch_into(ADD, [], None), TypeError, "outputs must be an Outputs, got NoneType"),
-    (lambda b: b.dispatch(ADD, [f32(1), None]), TypeError, "input 1 'b' of program 'add': .*NoneType"),
-    (lambda b: b.dispatch_bytes(ADD, ["text", b""]), TypeError, "input 0 'a' of program 'add'"),
-    (lambda b: b.dispatch(ADD, [f32(1), np.ones(1)]), rb.DTypeError, r"input 1 'b' .* must be f32\[n\], got f64\[1\]"),
-    (lambda b: b.dispatch(ADD, [f32(1), f32(1, 2)]), rb.ShapeError, r"input 1 'b' .* with n=1, got f32\[2\]"),
-    (lambda b: b.dispatch(ADD, [np.ones(4, "f4")[::2]] * 2), rb.LayoutError, "input 0 'a' .*contiguous"),
-    (lambda b: b.dispatch(MIXED, [rb.zeros((1, 1), rb.i16), 2**15]), rb.CastError, "input 1 'k' of program 'mixed'"),
-    (lambda b: b.dispatch(SQUARE, [rb.zeros(4, rb.u32)]), rb.ShapeError, r"input 0 'm' .* must be u32\[n, n\]"),
-    (lambda b: b.dispatch_u32(SQUARE, [rb.zeros(5, rb.u32)]), rb.ShapeError, r"input 0 'm' .* got u32\[5\]"),
-    (lambda b: b.dispatch_u32(SQUARE, [rb.zeros(4, rb.i32)]), rb.DTypeError, r"input 0 'm' .* got i32\[4\]"),
+    (lambda b: b.dispatch(ADD, [f32(1), None]), TypeError, "'add': argument 2 'b': .*NoneType"),
+    (lambda b: b.dispatch_bytes(ADD, ["text", b""]), TypeError, "'add': argument 1 'a'"),
+    (lambda b: b.dispatch(ADD, [f32(1), np.ones(1)]), rb.DTypeError, r"argument 2 'b'.*must be f32\[n\], got f64\[1\]"),
+    (lambda b: b.dispatch(ADD, [f32(1), f32(1, 2)]), rb.ShapeError, r"argument 2 'b'.*with n=1, got f32\[2\]"),
+    (lambda b: b.dispatch(ADD, [np.ones(4, "f4")[::2]] * 2), rb.LayoutError, "argument 1 'a'.*contiguous"),
+    (lambda b: b.dispatch(MIXED, [rb.zeros((1, 1), rb.i16), 2**15]), rb.CastError, "'mixed': argument 3 'k'"),
+    (lambda b: b.dispatch(SQUARE, [rb.zeros(4, rb.u32)]), rb.ShapeError, r"argument 1 'm'.*must be u32\[n, n\]"),
+    (lambda b: b.dispatch_u32(SQUARE, [rb.zeros(5, rb.u32)]), rb.ShapeError, r"argument 1 'm'.*got u32\[5\]"),
+    (lambda b: b.dispatch_u32(SQUARE, [rb.zeros(4, rb.i32)]), rb.DTypeError, r"argument 1 'm'.*got i32\[4\]"),
     (lambda b: b.dispatch_u32(ADD, [f32(1)] * 2), rb.DTypeError, "declares 'a' as f32, but .* must be u32"),
     (lambda b: b.dispatch_f32(IOTA, [], sized(n=1)), rb.DTypeError, "declares 'y' as u32"),
-    (lambda b: b.dispatch_bytes(ADD, [bytes(3)] * 2), rb.ShapeError, "input 0 'a' .* whole number of 4-byte"),
-    (lambda b: b.dispatch_bytes(ADD, [bytes(4), bytes(8)]), rb.ShapeError, "input 1 'b' .* with n=1, got 8 bytes"),
-    (lambda b: b.dispatch_bytes(SQUARE, [bytes(4)], sized(n=2**62)), rb.ShapeError, "input 0 'm' .* got 4 bytes"),
-    (lambda b: b.dispatch(IOTA, []), rb.ProgramError, "'y' .* dimension 'n', whose size is unknown"),
+    (lambda b: b.dispatch_bytes(ADD, [bytes(3)] * 2), rb.ShapeError, "argument 1 'a'.*whole number of 4-byte"),
+    (lambda b: b.dispatch_bytes(ADD, [bytes(4), bytes(8)]), rb.ShapeError, "argument 2 'b'.*with n=1, got 8 bytes"),
+    (lambda b: b.dispatch_bytes(SQUARE, [bytes(4)], sized(n=2**62)), rb.ShapeError, "argument 1 'm'.*got 4 bytes"),
+    (lambda b: b.dispatch(IOTA, []), rb.ProgramError, "'y' dimension 'n', whose size is unknown"),
     (lambda b: b.dispatch(IOTA, [], sized(n=1, m=1)), rb.ProgramError, "no dimension 'm'"),
     (lambda b: b.dispatch(ADD, [f32(1)] * 2, sized(n=2)), rb.ShapeError, "n=2 was given, but the inputs have n=1"),
-    (lambda b: b.dispatch(IOTA, [], sized(n=2**61)), rb.ShapeError, f"output 0 'y' .* has {2**63} bytes"),
-    (lambda b: b.dispatch(IOTA, [], sized(n=2**62)), rb.ShapeError, "'y' .* overflows 64 bits"),
+    (lambda b: b.dispatch(IOTA, [], sized(n=2**61)), rb.ShapeError, f"argument 1 'y'.*has {2**63} bytes"),
+    (lambda b: b.dispatch(IOTA, [], sized(n=2**62)), rb.ShapeError, "'y' overflows 64 bits"),
     (lambda b: b.dispatch(IOTA, [], sized(n=2**50)), MemoryError, "Fix"),
-    (lambda b: b.dispatch(ranged(rb.u8, 4, (0, 5)), []), rb.LayoutError, "'y' .* has 4 bytes, but its byte_range"),
+    (lambda b: b.dispatch(ranged(rb.u8, 4, (0, 5)), []), rb.LayoutError, "'y' has 4 bytes, but its byte_range"),
     (lambda b: b.dispatch(ADD, [f32(1)] * 2, stream=3), TypeError, "stream must be a Stream"),
     (lambda b: b.dispatch(rb.Program("bare", []), []), rb.ProgramError, "'bare' has no code"),
 ]

@@ -64,7 +64,7 @@ def test_a_pinned_input_is_read_after_the_transfer_that_fills_it(cuda, device):
 def test_device_inputs_are_refused(cuda, device):
     inputs = [bytes(16), rb.zeros(16, rb.u8, cuda)]
     for call in (rb.backend(device).dispatch, rb.backend(device).dispatch_bytes):
-        with pytest.raises(rb.DeviceError, match=r"input 1 'x' .* is on cuda:0.*rb.array"):
+        with pytest.raises(rb.DeviceError, match=r"argument 2 'x'.*is on cuda:0.*rb.array"):
             call(STEP, inputs)
 
 

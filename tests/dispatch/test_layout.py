@@ -57,7 +57,7 @@ def test_the_largest_output_ends_one_word_below_2_to_the_64():
 
 @pytest.mark.parametrize(("dtype", "count"), [(rb.u16, 2**63 - 1), (rb.u32, 2**62), (rb.c128, 2**63 - 1)])
 def test_an_output_whose_words_pass_2_to_the_64_is_refused(dtype, count):
-    with pytest.raises(rb.ShapeError, match="'y' .* overflows 64 bits"):
+    with pytest.raises(rb.ShapeError, match="'y' overflows 64 bits"):
         layout(dtype, count)
 
 

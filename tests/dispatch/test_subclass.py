@@ -108,12 +108,12 @@ def test_returned_views_of_the_slots_are_read_before_those_are_overwritten():
         (ECHO, [b"abc"], rb.ShapeError, "output 0 of Scripted.dispatch_bytes has 3 bytes.*whole number of 4-byte"),
         (ECHO, [b"good", b"bad"], rb.ShapeError, "output 1 .* whole number of 4-byte"),
         (ECHO, [bytes(8), bytes(4)], rb.BudgetError, "take 12 bytes, over max_output_bytes=8"),
-        (SCALE, [b"abc"], rb.ShapeError, "output 0 'y' .* whole number of 4-byte"),
-        (SCALE, [bytes(8)], rb.ShapeError, "output 0 'y' .* has 8 bytes, but program 'scale' declares 4"),
-        (SCALE, [bytes(12)], rb.BudgetError, "output 0 'y' has 12"),
+        (SCALE, [b"abc"], rb.ShapeError, "output 0 .* whole number of 4-byte"),
+        (SCALE, [bytes(8)], rb.ShapeError, "output 0 .* has 8 bytes, but program 'scale' declares 4"),
+        (SCALE, [bytes(12)], rb.BudgetError, "output 0 has 12"),
         (SCALE, [], rb.ProgramError, "returned 0 outputs, but program 'scale' has 1"),
         (SCALE, bytes(4), TypeError, "Scripted.dispatch_bytes returned bytes"),
-        (SCALE, [None], TypeError, "output 0 'y' of Scripted.dispatch_bytes"),
+        (SCALE, [None], TypeError, "output 0 of Scripted.dispatch_bytes"),
     ],
 )
 def test_a_bad_reply_is_named_and_leaves_the_outputs_as_it_was(program, reply, error, message):
@@ -129,10 +129,10 @@ def test_a_bad_reply_is_named_and_leaves_the_outputs_as_it_was(program, reply, e
     ("program", "inputs", "error", "message"),
     [
         (SCALE, lambda: [u32(1, 2), 1], rb.BudgetError, "take 8 bytes"),
-        (SCALE, lambda: [u32(1), -1], rb.CastError, "input 1 'k'"),
+        (SCALE, lambda: [u32(1), -1], rb.CastError, "argument 2 'k'"),
         (SCALE, lambda: [u32(1)], rb.ProgramError, "takes 2 inputs"),
-        (ECHO, lambda: [np.ones(1)], rb.DTypeError, r"input 0 of program 'echo' must hold u32, got f64\[1\]"),
-        (ECHO, lambda: [None], TypeError, "input 0 of program 'echo'"),
+        (ECHO, lambda: [np.ones(1)], rb.DTypeError, r"'echo': argument 1 must hold u32, got f64\[1\]"),
+        (ECHO, lambda: [None], TypeError, "'echo': argument 1"),
     ],
 )
 def test_a_refused_call_never_reaches_the_override(program, inputs, error, message):
@@ -143,7 +143,7 @@ def test_a_refused_call_never_reaches_the_override(program, inputs, error, messa
 
 
 def test_an_override_is_given_no_device_memory(cuda):
-    with pytest.raises(rb.DeviceError, match="input 0 of program 'echo' is on cuda:0"):
+    with pytest.raises(rb.DeviceError, match="'echo': argument 1 is on cuda:0"):
         Scripted().dispatch(ECHO, [rb.zeros(1, rb.u8, cuda)])
 
 

@@ -68,11 +68,11 @@ def test_records_are_equal_by_layout_whatever_their_names():
 
 
 def test_a_packed_record_keeps_its_offsets_and_needs_no_alignment():
-    native = np.dtype([("tag", "u1"), ("x", "f8"), ("z", "c8")])
-    kind = rb.dtype(native)
+    numpy_dtype = np.dtype([("tag", "u1"), ("x", "f8"), ("z", "c8")])
+    kind = rb.dtype(numpy_dtype)
     assert (kind.itemsize, kind.alignment, kind.fields["x"]) == (17, 1, (rb.f64, 1))
     values = [(1, 2.5, 1j), (3, -4.5, 2 + 0j)]
-    assert rb.array(values, kind).numpy().tolist() == rb.array(np.array(values, native)).tolist() == values
+    assert rb.array(values, kind).numpy().tolist() == rb.array(np.array(values, numpy_dtype)).tolist() == values
     packed = structure(("tag", ctypes.c_uint8), ("x", ctypes.c_double), _pack_=1, _layout_="ms")
     assert rb.dtype(packed) == rb.dtype(np.dtype([("tag", "u1"), ("x", "f8")]))
 
@@ -88,10 +88,10 @@ def test_narrow_float_fields_reach_numpy_through_ml_dtypes():
 
 
 def test_renaming_numpys_fields_gives_another_record():
-    native = np.dtype([("a", "f4")])
-    assert list(rb.dtype(native).fields) == ["a"]
-    native.names = ["b"]
-    assert list(rb.dtype(native).fields) == ["b"]
+    numpy_dtype = np.dtype([("a", "f4")])
+    assert list(rb.dtype(numpy_dtype).fields) == ["a"]
+    numpy_dtype.names = ["b"]
+    assert list(rb.dtype(numpy_dtype).fields) == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -152,11 +152,11 @@ def test_records_nest_32_deep_and_no_deeper():
 
 
 def test_a_record_that_doubles_at_each_level_is_refused_at_the_field_limit():
-    native, stored = np.dtype("u1"), "uint8"
+    numpy_dtype, stored = np.dtype("u1"), "uint8"
     for level in range(20):
-        native = np.dtype([("a", native), ("b", native)])
+        numpy_dtype = np.dtype([("a", numpy_dtype), ("b", numpy_dtype)])
         stored = ("record", "Twice", 2 << level, (("a", stored, (), 0), ("b", stored, (), 1 << level)))
-    for load in (lambda: rb.dtype(native), lambda: load_dtype(1, stored)):
+    for load in (lambda: rb.dtype(numpy_dtype), lambda: load_dtype(1, stored)):
         with pytest.raises(rb.DTypeError, match="more than 65536 fields in all"):
             load()
 

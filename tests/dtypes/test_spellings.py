@@ -31,12 +31,12 @@ SAFETENSORS = {
 
 @pytest.mark.parametrize("kind", ALL, ids=str)
 def test_every_spelling_of_a_type_gives_its_singleton(kind):
-    native = np.dtype(getattr(ml_dtypes, kind.name, kind.name))
-    spellings = [kind.name, np.str_(kind.name), native, native.type]
+    numpy_dtype = np.dtype(getattr(ml_dtypes, kind.name, kind.name))
+    spellings = [kind.name, np.str_(kind.name), numpy_dtype, numpy_dtype.type]
     if str(kind) not in AMBIGUOUS:
         spellings.append(str(kind))
     if not hasattr(ml_dtypes, kind.name):
-        spellings.append(native.str)
+        spellings.append(numpy_dtype.str)
     for spelling in spellings * 2:  # the second time from the cache
         assert rb.dtype(spelling) is rb.empty(2, spelling).dtype is kind
 

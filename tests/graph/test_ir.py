@@ -107,7 +107,7 @@ REFUSALS = [
     (lambda g, x: g.call(rb.Program("echo", [])), rb.ProgramError, "has no output"),
     (lambda g, x: g.call(SCALE, x), rb.ProgramError, "takes 3 inputs, got 1"),
     (lambda g, x: g.call(SCALE, x, x, x), TypeError, "'by' is a Scalar"),
-    (lambda g, x: g.call(SCALE, x, 1e300, x), rb.CastError, "input 2 'by'"),
+    (lambda g, x: g.call(SCALE, x, 1e300, x), rb.CastError, "argument 2 'by'"),
     (lambda g, x: g.call(SCALE, g.nodes[1], 1, x), rb.DTypeError, r"'x' must be f32\[n\]"),
     (lambda g, x: g.call(SCALE, x, 1, g.nodes[2]), rb.ShapeError, r"'total' must be f32\[4\], got f32\[1\]"),
     (lambda g, x: g.call(SCALE, x, 1, x, dims={"n": 5}), rb.ShapeError, r"'x' must be f32\[5\]"),

@@ -130,7 +130,7 @@ def test_a_mask_that_is_also_a_state_is_cleared_in_place(device):
 
 
 def test_more_states_than_one_op_takes_all_see_the_old_mask(device, monkeypatch):
-    monkeypatch.setattr("rlxbuf.graph._steps.MAX_RESET_STATES", 2)
+    monkeypatch.setattr("rlxbuf.graph._stages.MAX_STATES", 2)
     buffers, g = ints(device, done=[0, 1], x=[1, 2], y=[3, 4]), rb.Graph("g")
     states = declare(g, buffers)
     g.set_outputs(g.reset_lanes_many(states, [0, 7, 8], states[0]))

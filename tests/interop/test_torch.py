@@ -222,3 +222,14 @@ def test_the_fix_for_a_tensor_works_as_it_stands(make):
 def test_the_fix_for_a_sparse_tensor_works_as_it_stands():
     follow("run(x, y)", "x", run=ADD_TO.compile().run, x=torch.arange(4).to_sparse(), y=(y := rb.zeros(4, rb.i32)))
     assert y.tolist() == [0, 1, 2, 3]
+
+
+def test_flush_to_zero_left_by_torch_changes_nothing():
+    tiny = rb.array([1e-45] * 100, rb.f32)
+    assert torch.set_flush_denormal(True)
+    try:
+        flags, wide = tiny.astype(rb.bool), tiny.astype(rb.f64)
+    finally:
+        torch.set_flush_denormal(False)
+    assert flags.tolist() == [True] * 100
+    assert wide.tolist() == [2.0**-149] * 100

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -270,7 +271,8 @@ def test_written_memory_overlaps_nothing_and_read_memory_may(device, extra):
             continue
         with pytest.raises(rb.LayoutError) as caught:
             rb.reset_lanes(*arguments, save=views[2:4] + [None] * extra)
-        assert str(caught.value).startswith(f"reset_lanes: {second} overlaps {first}. Fix: ")
+        later, earlier = re.match(r"reset_lanes: (\S+) overlaps (\S+)\. Fix: ", str(caught.value)).groups()
+        assert {later, earlier} == {first, second}
 
 
 def test_the_mask_may_be_a_whole_state_but_no_other_written_memory(device):

@@ -386,3 +386,26 @@ def test_a_capture_around_an_event_loop_records_its_tasks():
     with rb.capture() as step:
         asyncio.run(fill())
     assert (step.ops, values(x)) == (["fill"], [0])
+
+
+def test_each_op_knows_its_lanes_and_what_it_does_to_each_operand(device):
+    state, save, row = (rb.zeros(shape, rb.f32, device) for shape in [(2, 5, 3), (2, 5, 3), (2, 3)])
+    mask, packed = rb.zeros(5, rb.u8, device), rb.zeros(5, rb.u4, device)
+    params = [rb.Out("y", rb.u8, "n"), rb.Scalar("k", rb.u8), rb.In("x", rb.f32, (2, 3))]
+    with rb.capture(device) as schedule:
+        packed.fill(1)
+        save.copy_from(state)
+        mask.cast_from(packed)
+        rb.reset_lanes(state, row, mask, axis=1, save=save)
+        rb.Program("set", params, body="y[i] = k;").compile(device).run(mask, 1, row)
+
+    def uses(access, buffer, lane_bits):
+        return access, buffer.ptr, buffer.nbytes, lane_bits
+
+    assert [schedule._operands(k) for k in range(5)] == [
+        (5, [uses("writes", packed, 4)]),
+        (120, [uses("writes", save, 8), uses("reads", state, 8)]),
+        (5, [uses("writes", mask, 8), uses("reads", packed, 4)]),
+        (5, [uses("reads", mask, 8), uses("updates", state, 96), uses("reads", row, 0), uses("updates", save, 96)]),
+        (5, [uses("writes", mask, 0), uses("reads", row, 0)]),
+    ]

@@ -56,7 +56,7 @@ def test_ordinary_names_compile_for_cuda(nvrtc):
 
 
 def test_every_object_macro_that_a_kernel_sees_is_refused(compiler):
-    command = [compiler, "-std=gnu11", "-dM", "-E", "-xc", "prelude.h"]
+    command = [compiler, "-std=gnu11", "-dM", "-E", "-xc", "prelude/prelude.h"]
     listing = subprocess.run(command, cwd=_sources.FOLDER, capture_output=True, text=True, check=True).stdout
     macros = re.findall(r"^#define (\w+) ", listing, re.MULTILINE)
     assert "INFINITY" in macros

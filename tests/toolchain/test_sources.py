@@ -9,7 +9,7 @@ PORTABLE = Path(__file__).parents[2] / "csrc" / "portable"
 
 
 def test_shipped_files_are_those_of_the_checkout():
-    assert dict(_sources._files()) == {path.name: path.read_text() for path in PORTABLE.iterdir()}
+    assert dict(_sources._files()) == {path.name: path.read_text() for path in PORTABLE.glob("*/*")}
 
 
 def test_read_gives_a_file_with_all_that_it_includes_once():

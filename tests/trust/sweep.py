@@ -15,7 +15,7 @@ shim = ctypes.CDLL(None)
 QUIET_RUNS = 8
 
 
-def with_native_failure(n, function, args, keywords):
+def with_malloc_failure(n, function, args, keywords):
     """Whether the call was refused."""
     shim.fail_alloc_arm(ctypes.c_long(n))
     try:

@@ -31,10 +31,10 @@ def sweep(run_python, failure, **environment):
 
 
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="AddressSanitizer replaces the allocator itself")
-def test_each_failed_native_allocation_is_a_memory_error_that_changes_nothing(run_python, tmp_path):
+def test_each_failed_c_allocation_is_a_memory_error_that_changes_nothing(run_python, tmp_path):
     shim = tmp_path / "fail_alloc.so"
     subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("fail_alloc.c"), "-o", shim], check=True)
-    assert sweep(run_python, "with_native_failure", LD_PRELOAD=str(shim)) >= 15
+    assert sweep(run_python, "with_malloc_failure", LD_PRELOAD=str(shim)) >= 15
 
 
 def test_each_failed_python_allocation_is_a_memory_error_that_changes_nothing(run_python):

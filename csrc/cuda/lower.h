@@ -1,0 +1,42 @@
+/* Ops on CUDA. An op is lowered to commands, and a sink either queues each command on a stream or adds it to a graph. */
+#ifndef RLX_CUDA_LOWER_H
+#define RLX_CUDA_LOWER_H
+
+#include "cuda/driver.h"
+#include "op.h"
+#include "schedule.h"
+
+/* Filled at run time. Every function below that returns int gives a driver result, and needs a current context. */
+extern rlx_cu_driver rlx_cu;
+
+typedef struct {
+    char *dst;
+    const char *src;
+    int64_t bytes;
+    rlx_copy_op between;
+} rlx_cuda_copy;
+
+typedef struct rlx_cuda_sink rlx_cuda_sink;
+struct rlx_cuda_sink {
+    int (*copy)(rlx_cuda_sink *, const rlx_cuda_copy *);
+    /* NULL for a graph: early CUDA 12 drivers refuse a memset node on pool memory. No recorded cast needs it. */
+    int (*set)(rlx_cuda_sink *, void *dst, unsigned char value, int64_t bytes);
+    int (*launch)(rlx_cuda_sink *, const rlx_cu_kernel_node *);
+    void *stream;
+    void *graph, *last_node, *context;
+};
+
+int rlx_cuda_lower(const rlx_op *op, rlx_cuda_sink *sink);
+
+/* Whether the op launches the built-in lane kernel, which must then be its `function`. In a graph every fill does. */
+int rlx_cuda_uses_lane_kernel(const rlx_op *op);
+
+/* The device memory that the op needs as `scratch`. A cast that can fail leaves its first bad index there. */
+int64_t rlx_cuda_scratch_bytes(const rlx_op *op);
+
+int rlx_cuda_queue(const rlx_op *op, void *stream);
+
+/* One executable graph that runs the schedule's ops in order. On failure nothing is left to destroy. */
+int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, void **executable);
+
+#endif
