@@ -83,6 +83,6 @@ cdef extern from *:
 
 
 cdef inline void seal(object cls) noexcept:
-    # Stops Python from making an uninitialised instance. `cls.__new__(cls)` still works inside the defining module, where
-    # Cython calls the allocator directly.
+    # Stops Python from making an uninitialised instance. `cls.__new__(cls)` still works inside the defining module,
+    # where Cython calls the allocator directly.
     set_constructor(cls, NULL)

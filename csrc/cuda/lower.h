@@ -1,4 +1,4 @@
-/* Ops on CUDA. An op is lowered to commands, and a sink either queues each command on a stream or adds it to a graph. */
+/* Ops on CUDA. An op is lowered to commands, and a sink queues each command on a stream or adds it to a graph. */
 #ifndef RLX_CUDA_LOWER_H
 #define RLX_CUDA_LOWER_H
 

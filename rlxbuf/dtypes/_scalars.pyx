@@ -122,9 +122,10 @@ cdef bint from_numpy(value, rlx_number *number) except -1:
             if value != wide and value == value:  # a long double that a double cannot hold
                 numerator, denominator = value.as_integer_ratio()
                 from_ratio(numerator, denominator, number)
-        elif wide == 0 and numpy_dtype.type.__name__ in ("float32", "bfloat16"):  # flush-to-zero may have eaten a subnormal
-            raw = value.tobytes()
-            number[0] = rlx_decode(as_dtype(numpy_dtype).code, rlx_load_bits(<char *>raw, as_dtype(numpy_dtype).code, 0))
+        elif wide == 0 and numpy_dtype.type.__name__ in ("float32", "bfloat16"):
+            # Flush-to-zero may have eaten a subnormal.
+            raw, code = value.tobytes(), as_dtype(numpy_dtype).code
+            number[0] = rlx_decode(code, rlx_load_bits(<char *>raw, code, 0))
     return True
 
 

@@ -231,7 +231,7 @@ REFUSALS = [
     (lambda b: b.dispatch_bytes(ADD, [bytes(3)] * 2), rb.ShapeError, "argument 1 'a'.*whole number of 4-byte"),
     (lambda b: b.dispatch_bytes(ADD, [bytes(4), bytes(8)]), rb.ShapeError, "argument 2 'b'.*with n=1, got 8 bytes"),
     (lambda b: b.dispatch_bytes(SQUARE, [bytes(4)], sized(n=2**62)), rb.ShapeError, "argument 1 'm'.*got 4 bytes"),
-    (lambda b: b.dispatch(IOTA, []), rb.ProgramError, "'y' dimension 'n', whose size is unknown"),
+    (lambda b: b.dispatch(IOTA, []), rb.ProgramError, "'y' has the dimension 'n', whose size is unknown"),
     (lambda b: b.dispatch(IOTA, [], sized(n=1, m=1)), rb.ProgramError, "no dimension 'm'"),
     (lambda b: b.dispatch(ADD, [f32(1)] * 2, sized(n=2)), rb.ShapeError, "n=2 was given, but the inputs have n=1"),
     (lambda b: b.dispatch(IOTA, [], sized(n=2**61)), rb.ShapeError, f"argument 1 'y'.*has {2**63} bytes"),

@@ -1,6 +1,7 @@
 """The memo serves a call that comes back, and no call in which anything has changed."""
 
 import ctypes
+import pickle
 import sys
 import threading
 from contextlib import nullcontext
@@ -68,6 +69,11 @@ def test_an_array_that_has_changed_in_place_misses(change):
     with pytest.raises(rb.Error) if not state.flags.writeable or len(state) == 4 else nullcontext():
         rb.reset_lanes(state, 0, mask)
     assert hits() == before
+
+
+def test_equal_dtype_objects_all_hit_whichever_came_first():
+    for dtype in (pickle.loads(pickle.dumps(np.dtype(np.int16))), np.dtype(np.int16)):
+        warm(rb.reset_lanes, np.ones(4, dtype), 0, ints())
 
 
 def test_a_reset_hits_with_any_mask_that_fits(device):

@@ -1,7 +1,7 @@
 # NumPy arrays, read straight from their C structure: a sixth of the cost of the buffer protocol.
 
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 from rlxbuf.runtime._schedule cimport open_captures
@@ -48,7 +48,7 @@ cdef PyTypeObject *ndarray_type = NULL
 cdef PyTypeObject *scalar_type = NULL
 cdef dict types_by_descr = {}
 cdef dict recent_records = {}  # the same for record types, of which a program may make and drop any number
-# NumPy's plain dtypes are singletons that `types_by_descr` keeps alive, so they can be found by address.
+# Plain dtype objects by address. The table holds each one, and `types_by_descr` holds its DType for good.
 cdef PyObject *known_descrs[KNOWN_SLOTS]
 cdef PyObject *known_types[KNOWN_SLOTS]
 
@@ -96,8 +96,11 @@ cdef DType look_up_descr(descr):
         if len(recent_records) >= MAX_RECENT_RECORDS and known is recent_records:
             recent_records.clear()
         found = known.setdefault(found[0], found)
-    if found[0] is descr:
+    cdef PyObject *evicted = known_descrs[slot]
+    if known is types_by_descr:
+        Py_INCREF(descr)
         known_descrs[slot], known_types[slot] = <PyObject *>descr, <PyObject *>found[1]
+        Py_XDECREF(evicted)
     return found[1]
 
 
@@ -162,9 +165,10 @@ cdef inline bint inspect_array(PyObject *obj, ArgInfo *info) noexcept:
 cdef uint64_t *encode_array(uint64_t *word, PyObject *obj) noexcept:
     cdef rlx_ndarray *array = <rlx_ndarray *>obj
     cdef int axis
-    if open_captures or plain_array_type(obj) == NULL:  # a capture refuses arrays
+    cdef PyObject *dtype = plain_array_type(obj)
+    if open_captures or dtype == NULL:  # a capture refuses arrays
         return NULL
-    word[0], word[1], word[2] = <uintptr_t>obj << 3 | ARRAY_TAG, <uintptr_t>array.data, <uintptr_t>array.descr
+    word[0], word[1], word[2] = <uintptr_t>obj << 3 | ARRAY_TAG, <uintptr_t>array.data, <uintptr_t>dtype
     word[3] = <uint64_t>array.flags << 8 | array.nd
     for axis in range(array.nd):
         word[4 + axis] = array.dimensions[axis]

@@ -47,7 +47,8 @@ cdef bint locate_tensor(obj, ArgInfo *info) except -1:
     if info.dtype == NULL or (<DType>info.dtype).kind != NUMBER or not (<DType>info.dtype).size:
         return False
     info.data, info.readonly = <char *>tensor.data + tensor.byte_offset, False
-    info.dims, info.rank, info.nbytes = tensor.shape, tensor.ndim, rlx_shape_bytes(tensor.shape, tensor.ndim, tensor.bits)
+    info.dims, info.rank = tensor.shape, tensor.ndim
+    info.nbytes = rlx_shape_bytes(tensor.shape, tensor.ndim, tensor.bits)
     cdef Foreign memory = Foreign(info.data, tensor.ndim, tensor.shape, tensor.strides, 1, False)
     return info.nbytes >= 0 and is_contiguous(&memory) and not <uintptr_t>info.data & ((<DType>info.dtype).align - 1)
 
