@@ -63,6 +63,7 @@ typedef struct {
     int operand_count;
     rlx_operand *operands;
     int64_t lanes;
+    int is_plain_memory;      /* in the memo: its operands are on the host, with no transfer to wait for */
     void *function, *scratch; /* on CUDA: the kernel to launch, and rlx_cuda_scratch_bytes of device memory */
     union {
         rlx_pattern fill;

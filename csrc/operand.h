@@ -26,8 +26,8 @@ typedef struct {
 /* The first of `others` that shares a byte with `operand`, where either is written; or NULL. */
 static inline const rlx_operand *rlx_clash_with(const rlx_operand *operand, const rlx_operand *others, int count) {
     for (const rlx_operand *other = others; other < others + count; other++)
-        if (rlx_overlap(operand->data, operand->bytes, other->data, other->bytes) &&
-            (operand->access | other->access) & RLX_WRITES)
+        if ((operand->access | other->access) & RLX_WRITES &&
+            rlx_overlap(operand->data, operand->bytes, other->data, other->bytes))
             return other;
     return NULL;
 }

@@ -37,7 +37,7 @@ static inline int64_t rlx_shape_bytes(const int64_t *shape, int rank, int64_t bi
 
 static inline int rlx_overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes) {
     uintptr_t x = (uintptr_t)a, y = (uintptr_t)b;
-    return x < y + (uint64_t)b_bytes && y < x + (uint64_t)a_bytes && a_bytes && b_bytes;
+    return x - y + (uint64_t)a_bytes - 1 < (uint64_t)a_bytes + (uint64_t)b_bytes - 1 && a_bytes && b_bytes;
 }
 
 static inline int64_t rlx_divide_up(int64_t a, int64_t b) { return a / b + (a % b != 0); }

@@ -131,6 +131,7 @@ cdef extern from "op.h" nogil:
         int operand_count
         rlx_operand *operands
         int64_t lanes
+        bint is_plain_memory
         void *function
         void *scratch
         rlx_pattern fill

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 from rlxbuf._csrc cimport rlx_access, rlx_mode, rlx_operand, rlx_pattern
 from rlxbuf.dtypes._dtype cimport DType
 from rlxbuf.runtime._device cimport Device
+from rlxbuf.runtime._memo cimport expect
 from rlxbuf.runtime._memory cimport Allocation
 
 
@@ -130,6 +131,14 @@ cdef inline uint64_t *encode_key(uint64_t *word, PyObject *item) noexcept:
         return encode_array(word, item)
     word[0] = (<Buffer>item).serial << 3 | BUFFER_TAG
     return word + 1
+
+
+cdef inline const uint64_t *expect_key(const uint64_t *word, PyObject *item) noexcept:
+    # What follows `word` in an entry of the memo, if `encode_key` would have written that; else NULL.
+    cdef uint64_t words[8]
+    if not is_buffer(<object>item):
+        return expect(word, words, encode_array(words, item))
+    return word + 1 if word[0] == (<Buffer>item).serial << 3 | BUFFER_TAG else NULL
 
 
 cdef inline bint has_shape(Buffer buffer, const int64_t *dims, int rank) noexcept:

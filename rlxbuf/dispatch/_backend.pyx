@@ -12,7 +12,7 @@ from rlxbuf.kernel._kernel cimport call_again
 from rlxbuf.kernel._signature cimport IN, INOUT
 from rlxbuf.runtime._device cimport CPU, Device, named_device
 from rlxbuf.runtime._core cimport process_number
-from rlxbuf.runtime._memo cimport DISPATCH, KEY_ITEMS, Key, Memo, recall
+from rlxbuf.runtime._memo cimport DISPATCH, KEY_ITEMS, Entry, Key, Memo, expect, expected, recall, take
 from rlxbuf.runtime._schedule cimport refuse_in_capture
 from rlxbuf.runtime._stream cimport Stream, as_stream
 
@@ -143,8 +143,8 @@ cdef inline void keep_call(Backend owner, Call call) noexcept:
     call.next_idle, owner.idle = owner.idle, call
 
 
-cdef inline uint64_t *encode_call(Key *key, Call call, DType pod, Outputs outputs, DispatchConfig config) noexcept:
-    # The end of the key of a call into `outputs`, or NULL.
+cdef inline rlx_op *recall_call(Key *key, Call call, DType pod, Outputs outputs, DispatchConfig config) noexcept:
+    # The remembered op of a call into `outputs`, or NULL.
     cdef uint64_t *word = key.words + 3
     cdef uint64_t *start
     cdef int k
@@ -152,18 +152,19 @@ cdef inline uint64_t *encode_call(Key *key, Call call, DType pod, Outputs output
         return NULL
     if call._device is not CPU or outputs is None or len(outputs.slots) < call.result_count or config.sizes is not None:
         return NULL
-    key.words[0], key.words[1] = call.kernel.serial << 2 | DISPATCH, config.budget
-    key.words[2] = 0 if pod is None else <uintptr_t><PyObject *>pod.key
+    cdef Entry *entry = expected(key, call.kernel.serial << 2 | DISPATCH)
+    key.words[1], key.words[2] = config.budget, 0 if pod is None else <uintptr_t><PyObject *>pod.key
     for k in range(call.signature.count):
         if call.signature.declared[k].role & IN:
             start, word = word, encode_key(word, call.given[k])
             if word == NULL:
-                return NULL
+                return recall(key, NULL)
             if call.signature.declared[k].role == INOUT:  # an array's address is the second of its words
                 call.arguments[k].data = (<Buffer>call.given[k]).data if word == start + 1 else <char *>start[1]
     for k in range(call.result_count):
         word[k] = (<Buffer>outputs.slots[k]).serial
-    return word + call.result_count
+    word += call.result_count
+    return take(key.memo, entry) if entry != NULL and expect(entry.words, key.words, word) else recall(key, word)
 
 
 cdef inline int dispatch_again(Call call, Memo *memo, rlx_op *op) except -1:
@@ -211,7 +212,8 @@ cdef list dispatch(Backend owner, program, inputs, Form form, DType pod, Outputs
         if method is not None:
             return run_in_subclass(call, method, type(owner).__name__, inputs, pod, outputs, options, stream)
         hold_inputs(call, inputs)
-        op = recall(&key, encode_call(&key, call, pod, outputs, options) if stream is None else NULL)
+        key.memo = NULL
+        op = recall_call(&key, call, pod, outputs, options) if stream is None else NULL
         if op == NULL:
             return run_planned(call, pod, outputs, options, stream, &key)
         dispatch_again(call, key.memo, op)

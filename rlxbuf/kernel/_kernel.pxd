@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
@@ -44,4 +45,4 @@ cdef inline int call_again(Kernel kernel, Memo *memo, rlx_op *op, const char *va
     # Submits an op from the memo, with this call's scalars.
     if kernel.code.value_bytes:
         memcpy(op.call.values, values, kernel.code.value_bytes)
-    return submit_recalled(memo, op, kernel._device, stream, kernel)
+    return submit_recalled(memo, op, <PyObject *>kernel._device, stream, kernel)

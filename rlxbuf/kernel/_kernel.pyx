@@ -22,6 +22,7 @@ from rlxbuf.buffer._buffer cimport (
     Buffer,
     as_buffer,
     encode_key,
+    expect_key,
     inspect_buffer,
     inspect_foreign,
     is_buffer,
@@ -45,7 +46,7 @@ from rlxbuf.runtime._driver cimport (
     RLX_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
     cu,
 )
-from rlxbuf.runtime._memo cimport KERNEL_RUN, KEY_ITEMS, Key, has_missed_before, recall, remember
+from rlxbuf.runtime._memo cimport KERNEL_RUN, KEY_ITEMS, Entry, Key, expected, has_missed_before, recall, remember, take
 from rlxbuf.runtime._module cimport Module, find_function
 from rlxbuf.runtime._schedule cimport submit
 
@@ -280,21 +281,32 @@ cdef int check_and_submit(Kernel kernel, PyObject **given, char *values, stream,
     return submit(&op, kernel._device, stream, kernel)
 
 
-cdef inline int call(Kernel kernel, PyObject **given, stream) except -1:
-    cdef uint64_t values[RLX_MAX_PARAM_BYTES >> 3]
-    cdef Key key
+cdef int recall_or_check(Kernel kernel, PyObject **given, char *values, stream, Key *key) except -1:
     cdef uint64_t *word = key.words + 1 if kernel.serial else NULL
     cdef int k
-    if kernel.code.value_bytes:
-        store_scalars(kernel.signature, given, <char *>values, kernel.signature.run_labels)
-    key.words[0] = kernel.serial << 2 | KERNEL_RUN
     for k in range(kernel.code.param_count):
         if word != NULL and kernel.code.value_offset[k] < 0:
             word = encode_key(word, given[k])
-    cdef rlx_op *op = recall(&key, word)
+    cdef rlx_op *op = recall(key, word)
     if op == NULL:
-        return check_and_submit(kernel, given, <char *>values, stream, &key)
-    return call_again(kernel, key.memo, op, <char *>values, stream)
+        return check_and_submit(kernel, given, values, stream, key)
+    return call_again(kernel, key.memo, op, values, stream)
+
+
+cdef inline int call(Kernel kernel, PyObject **given, stream) except -1:
+    cdef uint64_t values[RLX_MAX_PARAM_BYTES >> 3]
+    cdef Key key
+    cdef int k
+    if kernel.code.value_bytes:
+        store_scalars(kernel.signature, given, <char *>values, kernel.signature.run_labels)
+    cdef Entry *entry = expected(&key, kernel.serial << 2 | KERNEL_RUN)
+    cdef const uint64_t *word = NULL if entry == NULL else entry.words + 1
+    for k in range(kernel.code.param_count):
+        if word != NULL and kernel.code.value_offset[k] < 0:
+            word = expect_key(word, given[k])
+    if word == NULL:
+        return recall_or_check(kernel, given, <char *>values, stream, &key)
+    return call_again(kernel, key.memo, take(key.memo, entry), <char *>values, stream)
 
 
 cdef int call_by_name(Kernel kernel, PyObject **given, Py_ssize_t positional, tuple names) except -1:

@@ -37,7 +37,7 @@ from rlxbuf.buffer._buffer cimport (
 )
 from rlxbuf.dtypes._dtype cimport NUMBER, RECORD, DType, same_dtype
 from rlxbuf.dtypes._scalars cimport is_scalar
-from rlxbuf.runtime._memo cimport KEY_ITEMS, Key, has_missed_before, recall, remember
+from rlxbuf.runtime._memo cimport KEY_ITEMS, Entry, Key, expected, has_missed_before, recall, remember, take
 from rlxbuf.runtime._schedule cimport begin_op, submit
 
 from rlxbuf.dtypes._records import as_int
@@ -346,10 +346,15 @@ cdef int check_and_submit(state, reset_to, Buffer mask, axis, save, stream, cons
 cdef inline int recall_or_check(state, reset_to, mask, axis, save, stream) except -1:
     cdef Key key
     cdef Buffer selector = as_buffer(mask, "reset_lanes: mask", stream)
+    cdef Entry *entry = expected(&key, first_word(selector))
+    cdef const uint64_t *word = NULL if entry == NULL else entry.words + 1
+    word = expect_argument(expect_argument(expect_argument(expect_argument(word, state), reset_to), axis), save)
+    if word != NULL and replace_mask(entry, selector):
+        return reset_again(key.memo, take(key.memo, entry), selector, stream)
     cdef rlx_op *op = recall(&key, encode_call(&key, selector, state, reset_to, axis, save))
-    if op == NULL or not replace_mask(op, selector):
+    if op == NULL or not replace_mask(key.memo.last, selector):
         return check_and_submit(state, reset_to, selector, axis, save, stream, &key)
-    return reset_again(key.memo, op, selector._device, stream)
+    return reset_again(key.memo, op, selector, stream)
 
 
 def reset_lanes(state, reset_to, mask, *, axis=0, save=None, stream=None):
