@@ -235,13 +235,15 @@ static void test_ranges_of_lanes_add_up_to_the_op(void) {
 static void test_the_overlap_check_agrees_with_a_map_of_the_bytes(void) {
     static char memory[1 << 15];
     int clashes = 0;
+    uint64_t seed = 1;
     for (int trial = 0; trial < 400; trial++) {
         rlx_operand operands[2 * RLX_FEW_OPERANDS], as_given[LENGTH(operands)];
         unsigned char users[sizeof memory] = {0}, writers[sizeof memory] = {0};
-        int count = 1 + (int)random_below(LENGTH(operands)), expected = 0, pair[2];
+        int count = 1 + (int)(next_random(&seed) % LENGTH(operands)), expected = 0, pair[2];
         for (int k = 0; k < count; k++) {
-            int64_t bytes = (int64_t)random_below(12), at = (int64_t)random_below(sizeof memory - 12);
-            rlx_access access = random_below(4) ? RLX_READS : random_below(2) ? RLX_WRITES : RLX_UPDATES;
+            int64_t bytes = (int64_t)(next_random(&seed) % 12);
+            int64_t at = (int64_t)(next_random(&seed) % (sizeof memory - 12));
+            rlx_access access = next_random(&seed) % 4 ? RLX_READS : next_random(&seed) % 2 ? RLX_WRITES : RLX_UPDATES;
             as_given[k] = operands[k] = (rlx_operand){memory + at, bytes, 0, access, .argument = k};
             for (int64_t b = at; b < at + bytes; b++) {
                 users[b]++, writers[b] += access != RLX_READS;
