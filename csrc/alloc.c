@@ -100,8 +100,8 @@ static void trim(size_t keep) {
     unlock();
 }
 
-static inline void count_in(size_t bytes) {
-    pool.stats.allocations++;
+static inline void count_in(size_t bytes, int is_allocation) {
+    pool.stats.allocations += is_allocation;
     pool.stats.live_blocks++;
     pool.stats.live_bytes += (int64_t)bytes;
 }
@@ -113,12 +113,12 @@ static __attribute__((noinline)) void *alloc_fresh(size_t bytes, size_t capacity
         if (!(block = obtain(bytes, capacity, zeroed))) return NULL;
     }
     lock();
-    count_in(bytes);
+    count_in(bytes, 1);
     unlock();
     return block;
 }
 
-void *rlx_alloc(size_t bytes, int zeroed) {
+static inline void *alloc(size_t bytes, int zeroed, int is_scratch) {
     if (bytes > LARGEST_BLOCK) return NULL;
     int size_class = class_of(bytes);
     size_t capacity = capacity_of(size_class);
@@ -128,12 +128,15 @@ void *rlx_alloc(size_t bytes, int zeroed) {
     if (block) {
         pool.idle[size_class] = block->next;
         pool.stats.pooled_bytes -= (int64_t)capacity;
-        count_in(bytes);
+        count_in(bytes, !is_scratch);
     }
     unlock();
     if (!block) return alloc_fresh(bytes, capacity, zeroed);
     return zeroed ? memset(block, 0, bytes) : block;
 }
+
+void *rlx_alloc(size_t bytes, int zeroed) { return alloc(bytes, zeroed, 0); }
+void *rlx_alloc_scratch(size_t bytes) { return alloc(bytes, 0, 1); }
 
 void rlx_free(void *block, size_t bytes) {
     int size_class = class_of(bytes);

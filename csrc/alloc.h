@@ -17,6 +17,9 @@ void rlx_alloc_init(void);
 /* NULL when memory has run out. Large zeroed blocks are fresh pages, which cost nothing until touched. */
 void *rlx_alloc(size_t bytes, int zeroed);
 
+/* For the length of one call. It counts as an allocation only if the pool has no such block. */
+void *rlx_alloc_scratch(size_t bytes);
+
 /* `bytes` must be what the block was allocated with. */
 void rlx_free(void *block, size_t bytes);
 

@@ -37,8 +37,8 @@ static inline int64_t run_built_in(const rlx_op *op, int64_t begin, int64_t end)
 
 int64_t rlx_op_run_lanes(const rlx_op *op, int64_t begin, int64_t end) {
     if (op->kind != RLX_OP_KERNEL) return run_built_in(op, begin, end);
-    while (begin < end) begin = rlx_body_advance(op, begin, end);
-    return 0;
+    while (0 <= begin && begin < end) begin = rlx_body_advance(op, begin, end, op->call.run);
+    return begin < 0 ? begin : 0;
 }
 
 static inline int is_long_built_in(const rlx_op *op) {
@@ -62,7 +62,7 @@ int64_t rlx_op_most_work(const rlx_op *op) {
 static int run_native(const rlx_op *op, rlx_watch *watch) {
     rlx_watch_unlock(watch);
     rlx_watch_set_current(NULL); /* it may take the lock and call us */
-    int status = op->call.code->fn(op->call.args, op->call.dims, 0, op->lanes);
+    int status = op->call.code->native(op->call.args, op->call.dims, 0, op->lanes);
     rlx_watch_set_current(watch);
     return status;
 }
@@ -127,6 +127,7 @@ size_t rlx_op_clone(void *memory, const rlx_op *op) {
         copy.call.args = keep(a, op->call.args, (size_t)code->param_count * sizeof(void *));
         copy.call.dims = keep(a, op->call.dims, (size_t)code->dim_count * sizeof(int64_t));
         copy.call.values = keep(a, op->call.values, (size_t)code->value_bytes);
+        if (op->call.run) copy.call.run = keep(a, op->call.run, sizeof(rlx_run));
         for (int k = 0; kept && k < code->param_count; k++)
             if (code->value_offset[k] >= 0) copy.call.args[k] = copy.call.values + code->value_offset[k];
     }

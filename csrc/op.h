@@ -9,26 +9,42 @@
 #include "lanes/lanes.h"
 #include "operand.h"
 #include "pace.h"
+#include "portable/lang/run.h"
 #include "portable/numeric/scalar.h"
 #include "watch.h"
 
 #define RLX_MAX_PARAMS 256
 #define RLX_MAX_DIMS 64
+#define RLX_MAX_SIZES 256 /* dimensions, and expressions of them */
 #define RLX_MAX_PARAM_BYTES 4096
 #define RLX_MAX_STATES 65536
 
-/* A native function returns a status. A body returns how many indices at the end of the range it has left for another
- * call: one with loops runs only a few at a time, so that its caller can read the clock. */
-typedef int (*rlx_kernel_fn)(void *const *args, const int64_t *dims, int64_t begin, int64_t end);
+/* The user's own function, which returns a status. It is called once, and never under the interpreter's lock. */
+typedef int (*rlx_native_fn)(void *const *args, const int64_t *dims, int64_t begin, int64_t end);
+
+/* Returns how many lanes at the end of the range it has left for another call: code with loops runs only a few at a
+ * time, so that its caller can read the clock. Only the code of a Python kernel uses `run`, and returns less than 0. */
+typedef int (*rlx_kernel_fn)(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run);
+
+/* What a kernel may have besides its lanes. Each takes an empty range. */
+typedef enum {
+    RLX_BEFORE,       /* makes the bools of a C body 0 or 1; checks that Distinct entries are */
+    RLX_AFTER,        /* adds the sums in the scratch to their buffers */
+    RLX_START_COPIES, /* readies a thread's `copies` */
+    RLX_MERGE_COPIES, /* and brings them into the buffers */
+    RLX_HOOKS,
+} rlx_hook;
 
 /* A compiled kernel, shared by all its calls. */
 typedef struct {
-    rlx_kernel_fn fn; /* on the CPU */
-    int native;       /* the user's own function: called once, never under the interpreter's lock */
-    int is_unbounded; /* an index may take any time, or `mend_bools` must run first */
-    /* Makes each bool that the body may read and write 0 or 1, as C needs. NULL if it has none. */
-    rlx_kernel_fn mend_bools;
-    void *mend_bools_on_cuda;
+    rlx_kernel_fn fn; /* on the CPU, unless `native` */
+    rlx_native_fn native;
+    int is_unbounded;  /* a lane may take any time, or it has a hook before or after the lanes */
+    int is_generated;  /* from Python: its calls have a `run`, or on CUDA a last parameter of type rlx_launch */
+    int lane_multiple; /* a power of two at whose multiples every range must begin, or 0 */
+    rlx_kernel_fn hooks[RLX_HOOKS];
+    void *phases; /* on CUDA the hooks are one kernel, which is launched this many times before and after the lanes */
+    int phases_before, phases_after;
     int param_count, dim_count;
     int value_bytes;             /* of all scalars together */
     const int32_t *value_offset; /* per parameter: where its scalar lies among the values, or -1 for a buffer */
@@ -53,6 +69,8 @@ typedef struct {
     int64_t *dims;
     char *values;
     int64_t bytes; /* of all operands together */
+    rlx_run *run;  /* if the code is generated, with no `copies`. A failed call leaves its fault there */
+    int64_t scratch_bytes, copy_bytes; /* for `scratch` and `copies` in a run */
     unsigned grid[3];
 } rlx_call_op;
 
@@ -65,6 +83,8 @@ typedef struct {
     int64_t lanes;
     int is_plain_memory;      /* in the memo: its operands are on the host, with no transfer to wait for */
     void *function, *scratch; /* on CUDA: the kernel to launch, and rlx_cuda_scratch_bytes of device memory */
+    rlx_fault_record *record; /* on CUDA: the device's, for an op that reads it or may report to it */
+    int reporter;             /* its number in tickets; 0 if the op cannot fail */
     union {
         rlx_pattern fill;
         rlx_copy_op copy;
@@ -75,16 +95,17 @@ typedef struct {
 } rlx_op;
 
 #define RLX_OP_STOPPED INT64_MIN /* by its watch, with its outputs partly written */
+#define RLX_OP_NO_MEMORY (INT64_MIN + 1) /* for its scratch; nothing has run */
 
 /* Runs an op on the CPU, for a caller that holds the interpreter's lock. Long work releases that and can be stopped.
- * Returns 0, a native kernel's nonzero status, one more than a cast's first bad index, or RLX_OP_STOPPED. */
+ * Returns 0, a native kernel's nonzero status, RLX_FAULTED, one more than a cast's first bad index, or one of those. */
 int64_t rlx_op_run(const rlx_op *op);
 
 /* The same, for a caller that has begun a watch and called rlx_fp_enter. */
 int64_t rlx_op_run_watched(const rlx_op *op, rlx_watch *watch);
 
 /* Runs the lanes from `begin` to `end`, each a multiple of 64 or the op's last, and never touches the lock. A kernel
- * must be a body, after rlx_fp_enter and its `mend_bools`. */
+ * must not be native, and needs rlx_fp_enter and its hooks. */
 int64_t rlx_op_run_lanes(const rlx_op *op, int64_t begin, int64_t end);
 
 /* A bound on the op's work, in the unit of RLX_UNWATCHED_WORK. It is over that where there is no bound. */

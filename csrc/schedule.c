@@ -35,7 +35,7 @@ void rlx_schedule_truncate(rlx_schedule *schedule, int64_t count) {
 /* No kernel in a short, bounded step is worth timing or sharing out. */
 static inline int64_t run_unwatched(const rlx_op *op) {
     if (op->kind != RLX_OP_KERNEL) return rlx_op_run_lanes(op, 0, op->lanes);
-    return op->call.code->fn(op->call.args, op->call.dims, 0, op->lanes);
+    return op->call.code->fn(op->call.args, op->call.dims, 0, op->lanes, op->call.run);
 }
 
 /* Without a watch, the steps must be short and bounded. */

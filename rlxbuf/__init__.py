@@ -1,6 +1,6 @@
 """Typed CPU and CUDA buffers, checked kernels and replayed steps for Python hot loops.
 
-The names in this module are the whole public interface; its submodules are private.
+The names in this module and in ``rlxbuf.lang`` are the whole public interface; other submodules are private.
 """
 
 try:
@@ -28,6 +28,7 @@ from rlxbuf.errors import (
     DTypeError,
     Error,
     KernelError,
+    LaneError,
     LayoutError,
     ProgramError,
     ProgramWarning,
@@ -95,6 +96,7 @@ __all__ = [
     "InOut",
     "Kernel",
     "KernelError",
+    "LaneError",
     "LayoutError",
     "Node",
     "Out",

@@ -70,9 +70,26 @@ cdef extern from "operand.h" nogil:
     bint rlx_find_clash(rlx_operand *operands, int count, int *arguments)
 
 
+cdef extern from "portable/lang/run.h" nogil:
+    enum: RLX_FAULT_VALUES, RLX_FAULT_LANE, RLX_TICKET_REPORTER, RLX_TICKET_SEAL
+    ctypedef struct rlx_fault:
+        int64_t lane, site
+        uint64_t values[1]
+    ctypedef struct rlx_run:
+        rlx_fault fault
+        char *copies
+    ctypedef struct rlx_fault_record:
+        unsigned long long ticket, step, op, site
+        unsigned long long *host_flag
+        unsigned long long values[1][3]
+    ctypedef struct rlx_launch:
+        pass
+
+
 cdef extern from "op.h" nogil:
-    enum: RLX_PATTERN_BYTES, RLX_MAX_PARAMS, RLX_MAX_DIMS, RLX_MAX_PARAM_BYTES, RLX_MAX_STATES
-    const int64_t RLX_OP_STOPPED
+    enum: RLX_PATTERN_BYTES, RLX_MAX_PARAMS, RLX_MAX_DIMS, RLX_MAX_SIZES, RLX_MAX_PARAM_BYTES, RLX_MAX_STATES
+    enum: RLX_BEFORE, RLX_AFTER, RLX_HOOKS
+    const int64_t RLX_OP_STOPPED, RLX_OP_NO_MEMORY
 
     ctypedef struct rlx_pattern:
         const unsigned char *record
@@ -100,12 +117,16 @@ cdef extern from "op.h" nogil:
         const rlx_lane_state *states
     void rlx_lanes_plan(rlx_lanes *reset)
 
-    ctypedef int (*rlx_kernel_fn)(void **args, const int64_t *dims, int64_t begin, int64_t end) noexcept
+    ctypedef int (*rlx_native_fn)(void **args, const int64_t *dims, int64_t begin, int64_t end) noexcept
+    ctypedef int (*rlx_kernel_fn)(void **args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) noexcept
     ctypedef struct rlx_kernel:
         rlx_kernel_fn fn
-        bint native, is_unbounded
-        rlx_kernel_fn mend_bools
-        void *mend_bools_on_cuda
+        rlx_native_fn native
+        bint is_unbounded, is_generated
+        int lane_multiple
+        rlx_kernel_fn hooks[1]
+        void *phases
+        int phases_before, phases_after
         int param_count, dim_count, value_bytes
         const int32_t *value_offset
         unsigned block[3]
@@ -125,6 +146,8 @@ cdef extern from "op.h" nogil:
         int64_t *dims
         char *values
         int64_t nbytes "bytes"
+        rlx_run *run
+        int64_t scratch_bytes, copy_bytes
         unsigned grid[3]
     ctypedef struct rlx_op:
         rlx_op_kind kind
@@ -134,6 +157,8 @@ cdef extern from "op.h" nogil:
         bint is_plain_memory
         void *function
         void *scratch
+        rlx_fault_record *record
+        int reporter
         rlx_pattern fill
         rlx_copy_op copy
         rlx_cast_op cast
@@ -147,6 +172,13 @@ cdef extern from "schedule.h" nogil:
         int64_t count
     ctypedef struct rlx_replayed:
         int64_t steps, status, op
+
+
+cdef extern from "cuda/lower.h" nogil:
+    ctypedef struct rlx_cuda_seal:
+        void *function
+        void *record
+        void *steps
 
 
 cdef extern from "cuda/devices.h" nogil:

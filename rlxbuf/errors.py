@@ -50,6 +50,7 @@ class CastError(Error, ValueError):
     """A value does not fit its target type. ``index`` is its flat position (None for a scalar), ``value`` itself."""
 
     __module__ = "rlxbuf"
+    step: int | None = None  # of a replay, from 0
 
     def __init__(self, message: str, *, fix: str | None = None, index: int | None = None, value: object = None) -> None:
         super().__init__(message, fix=fix)
@@ -70,13 +71,36 @@ class BudgetError(Error, ValueError):
 
 
 class KernelError(Error, RuntimeError):
-    """A native kernel returned the nonzero ``status``."""
+    """A kernel failed. A native one returned the nonzero ``status``."""
 
     __module__ = "rlxbuf"
 
     def __init__(self, message: str, *, fix: str | None = None, status: int = 0) -> None:
         super().__init__(message, fix=fix)
         self.status = status
+
+
+class LaneError(KernelError):
+    """A Python kernel failed at line ``lineno`` of ``filename``.
+
+    ``lane`` is the lowest lane that failed: a tuple if lanes have several indices. ``step`` counts a replay's steps from
+    0, and is None outside one.
+    """
+
+    __module__ = "rlxbuf"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        fix: str | None = None,
+        lane: int | tuple[int, ...] = 0,
+        lineno: int = 0,
+        filename: str = "",
+        step: int | None = None,
+    ) -> None:
+        super().__init__(message, fix=fix)
+        self.lane, self.lineno, self.filename, self.step = lane, lineno, filename, step
 
 
 class DeviceError(Error, RuntimeError):

@@ -15,6 +15,7 @@ DRIVER = cudasim.activate() if HAS_BINDINGS and sys.platform == "linux" else "no
 os.environ.setdefault("RLXBUF_CACHE_DIR", str(ROOT / "build" / "kernel-cache"))
 
 import rlxbuf as rb  # noqa: E402 - after the driver and the cache are chosen
+from rlxbuf.runtime import _faults  # noqa: E402
 
 
 def pytest_report_header():
@@ -81,10 +82,12 @@ def run_python(tmp_path):
 
 @pytest.fixture(autouse=True)
 def nothing_is_left_alive(request):
-    """Fails a test that leaves a block or, on the simulator, a driver handle behind. Modules are kept on purpose."""
+    """Fails a test that leaves a block or, on the simulator, a driver handle behind. Some are kept on purpose."""
 
     def alive():
         handles = cudasim.live_handles() if cudasim.is_simulated() else {}
+        for kind, count in zip(("allocations", "host allocations"), _faults.lasting_blocks(), strict=True):
+            handles[kind] = handles.get(kind, count) - count
         return {**handles, "modules": 0, "blocks": rb.stats().live_blocks}
 
     def leaked():

@@ -14,9 +14,11 @@ FLOORS = {
     **dict.fromkeys(["dtypes", "toolchain"], 1),
     "runtime": 2,
     "buffer": 3,
-    **dict.fromkeys(["kernel", "lanes"], 4),
-    **dict.fromkeys(["graph", "dispatch"], 5),
-    **dict.fromkeys(["__init__", "__main__"], 6),
+    "compiler": 4,
+    **dict.fromkeys(["kernel", "lanes"], 5),
+    "lang": 6,
+    **dict.fromkeys(["graph", "dispatch"], 7),
+    **dict.fromkeys(["__init__", "__main__"], 8),
 }
 SOURCES = [path for path in (ROOT / "rlxbuf").rglob("*") if path.suffix in (".py", ".pyx", ".pxd", ".pxi")]
 IMPORT = re.compile(r"^\s*(?:from|c?import) rlxbuf\b(?:\.(\w+))?(?:\.(\w+))?", re.M)

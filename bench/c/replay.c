@@ -12,10 +12,10 @@ typedef struct {
     rlx_schedule schedule;
 } chain;
 
-static int add(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
+static int add(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
     const float *restrict a = args[0], *restrict b = args[1];
     float *restrict out = args[2];
-    (void)dims;
+    (void)dims, (void)run;
     for (int64_t i = begin; i < end; i++) out[i] = a[i] + b[i];
     return 0;
 }
@@ -24,7 +24,7 @@ static void run_directly(void *context, int64_t calls) {
     const chain *work = context;
     while (calls--)
         for (const rlx_op *op = work->ops; op < work->ops + KERNELS; op++)
-            op->call.code->fn(op->call.args, op->call.dims, 0, op->lanes);
+            op->call.code->fn(op->call.args, op->call.dims, 0, op->lanes, NULL);
 }
 
 static void run_ops(void *context, int64_t calls) {

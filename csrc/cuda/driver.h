@@ -85,6 +85,7 @@ typedef struct {
     X(cuMemPoolTrimTo, (void *, size_t))                                                                             \
     X(cuMemAllocFromPoolAsync, (void **, size_t, void *, void *))                                                    \
     X(cuMemFreeAsync, (void *, void *))                                                                              \
+    X(cuMemAlloc, (void **, size_t))                                                                                 \
     X(cuMemHostAlloc, (void **, size_t, unsigned))                                                                   \
     X(cuMemFreeHost, (void *))                                                                                       \
     X(cuMemcpyAsync, (void *, const void *, size_t, void *))                                                         \

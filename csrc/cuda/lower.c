@@ -9,7 +9,7 @@ enum {
     CAST_THREADS = 256,
     CAST_VALUES_PER_BLOCK = 2048,
     CAST_MAX_BLOCKS = 1 << 20,
-    MEND_BYTES_PER_BLOCK = 4096,
+    PHASE_BYTES_PER_BLOCK = 4096,
     BLOCK_BYTES = 64 << 10, /* what one block of the lane kernel moves when all its lanes are selected */
     MIN_GROUPS = 256,       /* blocks that it takes to fill a large card */
     MAX_SLICES = 1024,      /* blocks that share one lane: each costs a launch slot even if it is not selected */
@@ -141,14 +141,19 @@ static int lower_copy(const rlx_op *op, rlx_cuda_sink *sink) {
     return result ? result : sink->copy(sink, &(rlx_cuda_copy){copy.dst, op->scratch, .bytes = copy.bytes});
 }
 
+static rlx_launch last_parameter(const rlx_op *op, const rlx_cuda_sink *sink, int launches_before, int phase) {
+    uint64_t ticket = (uint64_t)op->reporter << RLX_TICKET_REPORTER | (uint64_t)launches_before << RLX_TICKET_PHASE;
+    return (rlx_launch){op->record, ticket | sink->serial, op->scratch, phase};
+}
+
 static int lower_cast(const rlx_op *op, rlx_cuda_sink *sink) {
     int64_t count = op->lanes;
     if (!count) return 0;
-    void *first_bad = rlx_cuda_scratch_bytes(op) ? op->scratch : NULL;
-    int result = first_bad ? sink->set(sink, first_bad, 0xFF, sizeof(int64_t)) : 0;
+    int result = rlx_cuda_scratch_bytes(op) ? sink->set(sink, op->scratch, 0xFF, sizeof(int64_t)) : 0;
     if (result) return result;
     int64_t blocks = rlx_smaller(rlx_divide_up(count, CAST_VALUES_PER_BLOCK), CAST_MAX_BLOCKS);
-    void *params[] = {&op->operands[0].data, &op->operands[1].data, &count, &first_bad};
+    rlx_launch last = last_parameter(op, sink, 0, 0);
+    void *params[] = {&op->operands[0].data, &op->operands[1].data, &count, &last};
     return launch(sink, op->function, blocks, 1, CAST_THREADS, params);
 }
 
@@ -156,20 +161,25 @@ static int lower_call(const rlx_op *op, rlx_cuda_sink *sink) {
     const rlx_call_op *call = &op->call;
     const rlx_kernel *code = call->code;
     if (!call->grid[0] || !call->grid[1] || !call->grid[2]) return 0;
-    void *params[RLX_MAX_PARAMS + RLX_MAX_DIMS];
+    void *params[RLX_MAX_PARAMS + RLX_MAX_DIMS + 1];
     for (int k = 0; k < code->param_count; k++) params[k] = code->value_offset[k] < 0 ? &call->args[k] : call->args[k];
     for (int k = 0; k < code->dim_count; k++) params[code->param_count + k] = &call->dims[k];
-    if (code->mend_bools_on_cuda) {
-        int64_t blocks = rlx_smaller(1 + call->bytes / MEND_BYTES_PER_BLOCK, MAX_SLICES);
-        int result = launch(sink, code->mend_bools_on_cuda, blocks, 1, code->block[0], params);
-        if (result) return result;
-    }
+    rlx_launch last;
+    params[code->param_count + code->dim_count] = &last; /* the driver reads as many as the kernel has */
     const unsigned *grid = call->grid, *block = code->block;
-    rlx_cu_kernel_node node = {
+    rlx_cu_kernel_node lanes = {
         op->function, grid[0], grid[1], grid[2], block[0], block[1], block[2], code->shared_bytes,
         .kernelParams = params,
     };
-    return sink->launch(sink, &node);
+    int64_t bytes = code->is_generated ? 16 * call->scratch_bytes : call->bytes;
+    int64_t phase_blocks = rlx_smaller(1 + bytes / PHASE_BYTES_PER_BLOCK, MAX_SLICES);
+    int result = 0;
+    for (int k = 0; k <= code->phases_before + code->phases_after && !result; k++) {
+        last = last_parameter(op, sink, k, k - (k > code->phases_before));
+        if (k == code->phases_before) result = sink->launch(sink, &lanes);
+        else result = launch(sink, code->phases, phase_blocks, 1, block[0], params);
+    }
+    return result;
 }
 
 int rlx_cuda_lower(const rlx_op *op, rlx_cuda_sink *sink) {
@@ -194,7 +204,10 @@ int64_t rlx_cuda_scratch_bytes(const rlx_op *op) {
         return dst->data != src->data && rlx_clash_with(dst, src, 1) ? dst->bytes : 0;
     }
     case RLX_OP_CAST:
-        return op->lanes && rlx_cast_can_fail(op->cast.src_type, op->cast.dst_type, op->cast.mode) ? 8 : 0;
+        if (!op->lanes || op->record) return 0;
+        return rlx_cast_can_fail(op->cast.src_type, op->cast.dst_type, op->cast.mode) ? 8 : 0;
+    case RLX_OP_KERNEL:
+        return op->lanes ? op->call.scratch_bytes : 0;
     case RLX_OP_RESET_LANES:
         return needs_mask_copy(&op->reset) ? rlx_packed_bytes(op->reset.lanes, op->reset.mask.bits) : 0;
     default:

@@ -19,11 +19,12 @@ typedef struct {
 typedef struct rlx_cuda_sink rlx_cuda_sink;
 struct rlx_cuda_sink {
     int (*copy)(rlx_cuda_sink *, const rlx_cuda_copy *);
-    /* NULL for a graph: early CUDA 12 drivers refuse a memset node on pool memory. No recorded cast needs it. */
+    /* NULL for a graph: early CUDA 12 drivers refuse a memset node on pool memory. */
     int (*set)(rlx_cuda_sink *, void *dst, unsigned char value, int64_t bytes);
     int (*launch)(rlx_cuda_sink *, const rlx_cu_kernel_node *);
     void *stream;
     void *graph, *last_node, *context;
+    unsigned serial; /* of the op, in its tickets */
 };
 
 int rlx_cuda_lower(const rlx_op *op, rlx_cuda_sink *sink);
@@ -31,12 +32,18 @@ int rlx_cuda_lower(const rlx_op *op, rlx_cuda_sink *sink);
 /* Whether the op launches the built-in lane kernel, which must then be its `function`. In a graph every fill does. */
 int rlx_cuda_uses_lane_kernel(const rlx_op *op);
 
-/* The device memory that the op needs as `scratch`. A cast that can fail leaves its first bad index there. */
+/* The device memory that the op needs as `scratch`. A cast that can fail, and has no `record` to report to, leaves
+ * its first bad index there. */
 int64_t rlx_cuda_scratch_bytes(const rlx_op *op);
 
 int rlx_cuda_queue(const rlx_op *op, void *stream);
 
+/* For a graph whose ops can fail: the kernel of portable/cuda/seal.cu, and its first two arguments. */
+typedef struct {
+    void *function, *record, *steps;
+} rlx_cuda_seal;
+
 /* One executable graph that runs the schedule's ops in order. On failure nothing is left to destroy. */
-int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, void **executable);
+int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, rlx_cuda_seal seal, void **executable);
 
 #endif

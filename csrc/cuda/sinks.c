@@ -5,6 +5,7 @@
 enum { MAX_ROW_BYTES = 1 << 30 }; /* a copy node is one row of a 3D copy, whose pitch must stay under 2 GiB */
 
 rlx_cu_driver rlx_cu;
+static _Atomic unsigned next_serial;
 
 static int queue_copy(rlx_cuda_sink *sink, const rlx_cuda_copy *copy) {
     size_t bytes = (size_t)copy->bytes;
@@ -23,7 +24,7 @@ static int queue_launch(rlx_cuda_sink *sink, const rlx_cu_kernel_node *k) {
 }
 
 int rlx_cuda_queue(const rlx_op *op, void *stream) {
-    rlx_cuda_sink sink = {queue_copy, queue_set, queue_launch, .stream = stream};
+    rlx_cuda_sink sink = {queue_copy, queue_set, queue_launch, .stream = stream, .serial = op->record ? next_serial++ : 0};
     return rlx_cuda_lower(op, &sink);
 }
 
@@ -49,12 +50,17 @@ static int add_launch(rlx_cuda_sink *sink, const rlx_cu_kernel_node *node) {
     return rlx_cu.cuGraphAddKernelNode(&sink->last_node, sink->graph, after ? &after : NULL, after != NULL, node);
 }
 
-int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, void **executable) {
-    rlx_cuda_sink sink = {add_copy, NULL, add_launch, .context = context};
+int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, rlx_cuda_seal seal, void **executable) {
+    unsigned ops = (unsigned)schedule->count, first_serial = atomic_fetch_add(&next_serial, ops);
+    rlx_cuda_sink sink = {add_copy, NULL, add_launch, .context = context, .serial = first_serial};
     void *built = NULL;
     int result = rlx_cu.cuGraphCreate(&sink.graph, 0);
     if (result) return result;
-    for (int64_t k = 0; k < schedule->count && !result; k++) result = rlx_cuda_lower(schedule->ops[k], &sink);
+    for (unsigned k = 0; k < ops && !result; k++, sink.serial++) result = rlx_cuda_lower(schedule->ops[k], &sink);
+    if (!result && seal.function) {
+        void *params[] = {&seal.record, &seal.steps, &first_serial, &ops};
+        result = add_launch(&sink, &(rlx_cu_kernel_node){seal.function, 1, 1, 1, 1, 1, 1, .kernelParams = params});
+    }
     if (!result) result = rlx_cu.cuGraphInstantiateWithFlags(&built, sink.graph, 0);
     int destroyed = rlx_cu.cuGraphDestroy(sink.graph);
     if (destroyed) {

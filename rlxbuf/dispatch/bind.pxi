@@ -8,13 +8,14 @@ from libc.math cimport llround, pow
 from libc.stdint cimport int64_t, uint64_t
 
 from rlxbuf._csrc cimport (
-    RLX_MAX_DIMS,
     RLX_MAX_PARAM_BYTES,
     RLX_MAX_PARAMS,
     RLX_MAX_RANK,
+    RLX_MAX_SIZES,
     RLX_U8,
     rlx_output_layout,
     rlx_packed_bytes,
+    rlx_run,
     rlx_shape_count,
 )
 from rlxbuf._pytypes cimport seal
@@ -40,7 +41,10 @@ from rlxbuf.kernel._signature cimport (
     declared_text,
     forget_dims,
     refuse_argument,
+    settle,
+    size_of,
     store_scalars,
+    unknown_name,
 )
 from rlxbuf.runtime._core cimport process_number
 from rlxbuf.runtime._device cimport CPU, Device
@@ -80,11 +84,12 @@ cdef class Call:
     cdef Buffer scratch, staging  # on `_device`; pinned
     cdef Form form
     cdef int input_count, result_count
-    cdef int64_t dims[RLX_MAX_DIMS]
+    cdef int64_t dims[RLX_MAX_SIZES]
     cdef PyObject *given[RLX_MAX_PARAMS]  # owned, as the caller's list may change. NULL for an Out
     cdef Argument arguments[RLX_MAX_PARAMS]
     cdef Result results[RLX_MAX_PARAMS]
     cdef void *args[RLX_MAX_PARAMS]
+    cdef rlx_run run
     cdef uint64_t values[RLX_MAX_PARAM_BYTES >> 3]
 
 
@@ -201,7 +206,7 @@ cdef inline int declared_shape(Call call, int binding, int64_t *shape) noexcept:
     cdef const Declared *declared = &call.signature.declared[binding]
     cdef int axis
     for axis in range(declared.rank):
-        shape[axis] = declared.shape[axis] if declared.shape[axis] >= 0 else call.dims[~declared.shape[axis]]
+        shape[axis] = size_of(declared.shape[axis], call.dims)
     return declared.rank
 
 
@@ -237,7 +242,7 @@ cdef int check_length(Call call, int binding) except -1:
         refuse_leftover(f"{label(call, binding)} has {buffer._nbytes} bytes, which is", dtype)
     for axis in range(declared.rank):
         if declared.shape[axis] < 0 and call.dims[~declared.shape[axis]] < 0:
-            name = call.signature.dim_names[~declared.shape[axis]]
+            name = unknown_name(call.signature, declared.shape[axis], call.dims)
             raise ProgramError(
                 f"{label(call, binding)} has a length that does not settle its dimension {name!r}",
                 fix=f"give it, as in DispatchConfig(dims={{{name!r}: ...}})",
@@ -258,6 +263,7 @@ cdef int bind_lengths(Call call) except -1:
     while True:
         progress = False
         for k in range(call.signature.count):
+            settle(call.signature, call.dims, call.signature.dispatch_labels, False)
             if call.arguments[k].by_length and solve_dimension(call, k, guess):
                 progress, guess = True, False
         if guess:
@@ -313,7 +319,9 @@ cdef int bind_inputs(Call call, DType pod, DispatchConfig config) except -1:
         argument.by_length = any_by_length = True
     if config.sizes is not None:
         bind_config(call, config.sizes)
-    return bind_lengths(call) if any_by_length else 0
+    if any_by_length:
+        bind_lengths(call)
+    return settle(call.signature, call.dims, call.signature.dispatch_labels, True)
 
 
 cdef inline bint stands_flat(const Declared *declared, Buffer buffer) noexcept:

@@ -146,7 +146,7 @@ cdef int run_on_host(Call call, list slots, const Key *key) except -1:
         move_to_scratch(call, operands, count, scratch_bytes)
     for k in range(count):
         call.args[operands[k].argument] = operands[k].data
-    make_call(&op, call.kernel, operands, count, call.args, call.dims, <char *>call.values)
+    make_call(&op, call.kernel, operands, count, call.args, call.dims, <char *>call.values, &call.run)
     if key != NULL and is_plain and not scratch_bytes and has_missed_before(key):
         remember(key, &op)
     start_outputs(call, &op)
@@ -233,7 +233,7 @@ cdef int run_on_cuda(Call call, list slots, Stream stream) except -1:
             )
         upload(call, stream)
         set_operand(&operand, call.scratch, RLX_UPDATES, 0, 0)
-        make_call(&op, call.kernel, &operand, 1, call.args, call.dims, <char *>call.values)
+        make_call(&op, call.kernel, &operand, 1, call.args, call.dims, <char *>call.values, &call.run)
         submit(&op, call._device, stream, call.kernel)
         return download(call, slots, stream)
     finally:

@@ -55,6 +55,12 @@ cdef class DType:
             raise ShapeError(f"the count of {self} values is negative or too large", fix="keep the bytes under 2**63")
         return total
 
+    def __call__(self, value, /):
+        """``value`` after a checked cast, as a NumPy scalar of the type that a kernel would work on it in."""
+        from rlxbuf.dtypes._numpy import cast_scalar
+
+        return cast_scalar(value, self)
+
     def __eq__(self, other):
         return same_dtype(self, other) if type(other) is DType else NotImplemented
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlxbuf.dtypes._dtype import BUILT_IN, DType
 from rlxbuf.dtypes._records import Field, check_depth, fields_of, record
+from rlxbuf.dtypes._scalars import scalar_bytes, scalar_value
 from rlxbuf.dtypes._spellings import by_long_name
 from rlxbuf.errors import DTypeError, LayoutError
 
@@ -111,6 +112,17 @@ def to_numpy(kind: DType) -> np.dtype[Any]:
         kind._numpy = _convert(kind)
     numpy_dtype: np.dtype[Any] = kind._numpy
     return numpy_dtype
+
+
+def cast_scalar(value: Any, kind: DType) -> Any:
+    """What ``kind(value)`` is outside a kernel."""
+    if kind.fields is not None or kind.name.startswith("complex"):
+        raise DTypeError(f"{kind} cannot be called", fix="store a tuple or a complex number in a buffer of it")
+    data = scalar_bytes(kind, value, f"{kind}()")
+    if kind.bits >= 32 or kind.name == "bool":
+        return np.frombuffer(data, to_numpy(kind))[0]
+    number: Any = scalar_value(kind, data)
+    return np.int32(number) if isinstance(number, int) else np.float32(number)
 
 
 def _convert(kind: DType) -> np.dtype[Any]:

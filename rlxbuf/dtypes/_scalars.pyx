@@ -338,3 +338,8 @@ def scalar_bytes(dtype, value, str what):
     cdef bytearray raw = bytearray(max(target.size, 1))
     store_scalar(target, value, raw, what, -1)
     return bytes(raw)
+
+
+def scalar_value(dtype, bytes data):
+    """The number that `scalar_bytes` gave these bytes for."""
+    return load_scalar(as_dtype(dtype), data, 0)

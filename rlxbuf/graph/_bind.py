@@ -8,11 +8,16 @@ from rlxbuf.buffer._buffer import Buffer, find_overlap, wrap
 from rlxbuf.buffer._create import empty
 from rlxbuf.buffer._remedies import Use
 from rlxbuf.dtypes._dtype import DType
+from rlxbuf.dtypes._sizes import names_in
 from rlxbuf.errors import DeviceError, DTypeError, Error, LayoutError, ProgramError, ShapeError, _about
 from rlxbuf.graph import _shapes
-from rlxbuf.graph._ir import listed
+from rlxbuf.graph._ir import BOOL, listed
 from rlxbuf.graph._node import Node
 from rlxbuf.runtime._device import Device
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rlxbuf.graph._shapes import Dim, Shape
 
 
 class Binding:
@@ -22,7 +27,8 @@ class Binding:
         self, what: str, declared: dict[str, Node], results: list[Node], inputs: object, outputs: object
     ) -> None:
         self._what = what
-        self._sizes: dict[str, int | str] = {}
+        self._sizes: dict[str, Dim] = {}
+        self._shapes: dict[str, tuple[Shape, Shape]] = {}  # of each buffer: as declared, and as it is
         self._first: str | None = None  # the argument that chose the device
         self.device = Device("cpu")
         if not results:
@@ -36,6 +42,9 @@ class Binding:
             )
         self.inputs = {name: self._admit(named[name], node, "input", name) for name, node in declared.items()}
         kept = {k: self._admit(out, results[k], "output", k) for k, out in enumerate(given) if out is not None}
+        _shapes.settle(self._shapes, self._sizes)
+        for declared_shape, _ in self._shapes.values():
+            self.resolve(declared_shape, BOOL)
         if pair := find_overlap(list(kept.values())):
             first, second = (list(kept)[k] for k in pair)
             raise LayoutError(
@@ -46,13 +55,13 @@ class Binding:
             for k, node in enumerate(results)
         ]
 
-    def resolve(self, shape: tuple[int | str, ...], dtype: DType) -> tuple[int, ...]:
+    def resolve(self, shape: Shape, dtype: DType) -> tuple[int, ...]:
         """``shape`` with a size in place of each name."""
         sizes = []
         for size in _shapes.substitute(shape, self._sizes):
-            if isinstance(size, str):
+            if not isinstance(size, int):
                 raise ProgramError(
-                    f"{self._what}: no buffer has the dimension {size!r}",
+                    f"{self._what}: no buffer has the dimension {next(names_in(size))!r}",
                     fix="use it in an input's shape, or fix its size",
                 )
             sizes.append(size)
@@ -98,6 +107,7 @@ class Binding:
             raise DTypeError(mismatch, fix=f"{use().remedy(buffer.dtype)}; or declare that dtype")
         if not _shapes.match(node.shape, buffer.shape, self._sizes):
             raise ShapeError(mismatch, fix="pass that shape; a name takes its size from the first buffer that has it")
+        self._shapes[label] = node.shape, buffer.shape
         if side == "output" and buffer.readonly:
             raise LayoutError(f"{label} is read-only", fix=use().remedy())
         return buffer

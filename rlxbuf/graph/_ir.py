@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rlxbuf.graph._shapes import Dim, Shape
 
 BOOL = BUILT_IN["bool"]
-COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def is_real(dtype: DType) -> bool:
@@ -184,7 +184,7 @@ class Builders:
                 f"{what} takes {len(taken)} inputs, got {len(inputs)}", fix=f"pass {[param.name for param in taken]}"
             )
         bound = _given_dims(program, dims, what)
-        operands, scalars = [], {}
+        operands, scalars, shapes = [], {}, {}
         labels = dict(zip(program.params, program._signature.labels_in(what), strict=True))
         for param, given in zip(taken, inputs, strict=True):
             label = labels[param]
@@ -201,6 +201,8 @@ class Builders:
             if not _shapes.match(param.shape, node.shape, bound):
                 raise ShapeError(f"{label} must be {wanted}, got {type_of(node)}", fix="reshape or expand it")
             operands.append(node)
+            shapes[label] = param.shape, node.shape
+        _shapes.settle(shapes, bound)
         for name in program.dims:
             if name not in bound:
                 raise ProgramError(f"{what}: no input has the dimension {name!r}", fix=f"pass dims={{{name!r}: ...}}")

@@ -1,8 +1,10 @@
-"""Shapes whose sizes may be names."""
+"""Shapes whose sizes may be names, or expressions of names."""
 
 from __future__ import annotations
 
+from rlxbuf.dtypes import _sizes
 from rlxbuf.dtypes._records import as_int
+from rlxbuf.dtypes._sizes import Size
 from rlxbuf.errors import ShapeError
 from rlxbuf.runtime._core import MAX_RANK
 
@@ -11,8 +13,8 @@ if TYPE_CHECKING:
     from typing import TypeAlias
 
     from rlxbuf.dtypes._dtype import DType
+    from rlxbuf.dtypes._sizes import AnySize as Dim
 
-    Dim: TypeAlias = int | str
     Shape: TypeAlias = tuple[Dim, ...]
 
 
@@ -25,8 +27,12 @@ def parse(shape: object, what: str, *, lowest: int = 0) -> Shape:
     given = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     if len(given) > MAX_RANK:
         raise ShapeError(f"{what}: the shape has rank {len(given)}", fix=f"use at most {MAX_RANK} axes")
-    sizes = tuple(size if isinstance(size, str) else as_int(size, f"{what}: the shape") for size in given)
-    if not all(size.isidentifier() if isinstance(size, str) else lowest <= size < 1 << 63 for size in sizes):
+    given = tuple(map(_sizes.plain, given))
+    sizes = tuple(size if isinstance(size, str | Size) else as_int(size, f"{what}: the shape") for size in given)
+    if not all(
+        size.isidentifier() if isinstance(size, str) else type(size) is Size or lowest <= size < 1 << 63
+        for size in sizes
+    ):
         raise ShapeError(
             f"{what}: the shape has a negative or oversized size, or a name that is no identifier",
             fix='use 0 to 2**63 - 1, or a name such as "n"',
@@ -34,13 +40,13 @@ def parse(shape: object, what: str, *, lowest: int = 0) -> Shape:
     return sizes
 
 
-def volume(shape: Shape) -> tuple[int, list[str]]:
+def volume(shape: Shape) -> tuple[int, list[Dim]]:
     """The number of values, as a factor and the sorted names that multiply it."""
     factor = 1
     for size in shape:
         if isinstance(size, int):
             factor *= size
-    return factor, sorted(size for size in shape if isinstance(size, str) and factor)
+    return factor, sorted((size for size in shape if not isinstance(size, int) and factor), key=str)
 
 
 def check_size(shape: Shape, dtype: DType, what: str) -> None:
@@ -51,7 +57,7 @@ def check_size(shape: Shape, dtype: DType, what: str) -> None:
 
 
 def is_dynamic(shape: Shape) -> bool:
-    return any(isinstance(size, str) for size in shape)
+    return not all(isinstance(size, int) for size in shape)
 
 
 def reshaped(source: Shape, target: Shape) -> Shape | None:
@@ -71,12 +77,36 @@ def broadcasts(source: Shape, target: Shape) -> bool:
 
 
 def match(declared: Shape, actual: Shape, bound: dict[str, Dim]) -> bool:
-    """Whether ``actual`` has the declared shape. A name that is not in ``bound`` yet is added to it."""
+    """Whether ``actual`` has the declared shape. A name that is not in ``bound`` yet is added to it.
+
+    Expressions are passed over: `settle` checks them once every name is bound.
+    """
     return len(declared) == len(actual) and all(
-        (bound.setdefault(want, got) if isinstance(want, str) else want) == got
+        isinstance(want, Size) or (bound.setdefault(want, got) if isinstance(want, str) else want) == got
         for want, got in zip(declared, actual, strict=True)
     )
 
 
+def settle(shapes: dict[str, tuple[Shape, Shape]], bound: dict[str, Dim]) -> None:
+    """Binds the names that only expressions tell, and checks those. ``shapes`` has pairs that `match`, by label."""
+    pairs = [
+        (label, *pair) for label, both in shapes.items() for pair in zip(*both, strict=True) if type(pair[0]) is Size
+    ]
+    for _, want, got in pairs * 2:
+        unknown = set(_sizes.names_in(want)) - set(bound)
+        found = _sizes.solve(want, got) if unknown and isinstance(got, int) else None
+        if found and found[1] >= 0:
+            bound[found[0]] = found[1]
+    for label, want, got in pairs:
+        if set(_sizes.names_in(want)) <= set(bound) and (size := _sizes.substitute(want, bound)) != got:
+            raise ShapeError(
+                f"{label} has an axis of size {got} where it needs {want}, which is {size}", fix="pass that shape"
+            )
+
+
 def substitute(shape: Shape, bound: dict[str, Dim]) -> Shape:
-    return tuple(bound.get(size, size) if isinstance(size, str) else size for size in shape)
+    sizes = tuple(_sizes.substitute(size, bound) for size in shape)
+    for size, value in zip(shape, sizes, strict=True):
+        if isinstance(value, int) and value < 0:
+            raise ShapeError(f"the size {size} is {value}", fix="use dimensions that make it 0 or more")
+    return sizes

@@ -11,6 +11,7 @@ from math import prod
 
 from rlxbuf.dtypes._dtype import BUILT_IN, DType
 from rlxbuf.dtypes._records import fields_of
+from rlxbuf.kernel._c_types import size_in_c
 from rlxbuf.kernel._params import InOut, Param
 
 
@@ -32,7 +33,7 @@ def mending(params: Sequence[Param], first: str, step: str) -> str:
     for param in params:
         address = f"(u8 *)({param.name} + rlx_k)"
         if isinstance(param, InOut) and (look := _for_each_bool(param.dtype, address, "RLX_LOOK")):
-            count = " * ".join(["(i64)1", *map(str, param.shape)])
+            count = " * ".join(["(i64)1", *map(size_in_c, param.shape)])
             loop = f"for (i64 rlx_k = {first}; rlx_k < {count}; rlx_k += {step})"
             mend = _for_each_bool(param.dtype, address, "RLX_MEND")
             text += f"{{ u8 rlx_seen = 0;\n{loop} {{ {look} }}\nif (rlx_seen > 1) {loop} {{ {mend} }} }}\n"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from rlxbuf.dtypes._dtype import DType
 from rlxbuf.dtypes._records import Field, c_layout, fields_of
+from rlxbuf.dtypes._sizes import AnySize, Size
 from rlxbuf.errors import ProgramError
 from rlxbuf.kernel._params import Param
 from rlxbuf.toolchain._identifiers import problem
@@ -107,3 +108,10 @@ class Types:
 
 def _guarded(name: str, definition: str) -> str:
     return f"#ifndef RLX_HAS_{name}\n#define RLX_HAS_{name}\n{definition}#endif\n"
+
+
+def size_in_c(size: AnySize) -> str:
+    if not isinstance(size, Size):
+        return str(size)
+    left, right = size_in_c(size.left), size_in_c(size.right)
+    return f"rlx_floor_divide({left}, {right})" if size.op == "//" else f"({left} {size.op} {right})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from rlxbuf.kernel._bools import mending
-from rlxbuf.kernel._c_types import Types
+from rlxbuf.kernel._c_types import Types, size_in_c
 from rlxbuf.kernel._params import In, Param, Scalar
 from rlxbuf.kernel._text import Text
 from rlxbuf.toolchain import _sources
@@ -121,8 +121,8 @@ static void rlx_listed(const int64_t *RLX_RESTRICT rlx_list, const int64_t rlx_c
 
 
 def _entry_point(name: str, statement: str) -> str:
-    """A function with the signature of a native one."""
-    formals = "void *const *rlx_args, const int64_t *rlx_dims, int64_t rlx_begin, int64_t rlx_end"
+    """An `rlx_kernel_fn`."""
+    formals = "void *const *rlx_args, const int64_t *rlx_dims, int64_t rlx_begin, int64_t rlx_end, void *rlx_run"
     return f'__attribute__((__visibility__("default")))\nint {name}({formals}) {{\n    {statement}\n}}\n'
 
 
@@ -156,7 +156,9 @@ def body_for_cuda(program: Program, text: Text) -> str:
     first, step = "(int64_t)blockIdx.x * blockDim.x + threadIdx.x", "(int64_t)gridDim.x * blockDim.x"
     index = "(int64_t)(((uint64_t)blockIdx.y * gridDim.x + blockIdx.x) * 256 + threadIdx.x)"
     kernels = {
-        symbol(program): f"const int64_t i = {index}; if (i < {program.over}) {test}{_call(program, 'i')}",
+        symbol(
+            program
+        ): f"const int64_t i = {index}; if (i < {size_in_c(program.over or 0)}) {test}{_call(program, 'i')}",
         MEND_SYMBOL: mending(program.params, first, step),
     }
     formals = ", ".join(_formals(program, types))

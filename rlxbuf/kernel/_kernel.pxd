@@ -3,8 +3,8 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from rlxbuf._csrc cimport RLX_OP_KERNEL, rlx_kernel, rlx_op, rlx_operand
-from rlxbuf.kernel._signature cimport Signature
+from rlxbuf._csrc cimport RLX_OP_KERNEL, rlx_fault_record, rlx_kernel, rlx_op, rlx_operand, rlx_run
+from rlxbuf.kernel._signature cimport Signature, size_of
 from rlxbuf.runtime._device cimport CPU, Device
 from rlxbuf.runtime._memo cimport Memo, submit_recalled
 from rlxbuf.runtime._schedule cimport begin_op
@@ -17,6 +17,10 @@ cdef class Kernel:
     cdef uint64_t serial  # unique for the life of the process; 0 if its calls are never remembered
     cdef rlx_kernel code
     cdef void *function  # on CUDA
+    cdef int thread_lanes  # how many lanes a thread runs
+    cdef rlx_fault_record *record  # these two are for a Python kernel's op
+    cdef int reporter_number
+    cdef readonly object _reporter  # of a Python kernel that can fail
     cdef object cuda_source  # the CudaSource, or None for a body
     cdef object keep  # what keeps the code loaded
     cdef object __weakref__
@@ -26,13 +30,15 @@ cdef int choose_grid(Kernel kernel, rlx_op *op) except -1
 
 
 cdef inline int make_call(
-    rlx_op *op, Kernel kernel, rlx_operand *operands, int count, void **args, int64_t *dims, char *values
+    rlx_op *op, Kernel kernel, rlx_operand *operands, int count, void **args, int64_t *dims, char *values, rlx_run *run
 ) except -1:
     # Builds the op from checked parts. `args` already holds the buffers' addresses.
-    cdef int64_t over = kernel.signature.over
     cdef int k
-    begin_op(op, RLX_OP_KERNEL, over if over >= 0 else dims[~over], operands, count)
+    begin_op(op, RLX_OP_KERNEL, size_of(kernel.signature.over, dims), operands, count)
     op.call.code, op.call.args, op.call.dims, op.call.values, op.call.nbytes = &kernel.code, args, dims, values, 0
+    op.call.run, run.copies = run if kernel.code.is_generated else NULL, NULL
+    op.call.scratch_bytes = size_of(kernel.signature.scratch_bytes, dims)
+    op.call.copy_bytes = size_of(kernel.signature.copy_bytes, dims)
     for k in range(count):
         op.call.nbytes += operands[k].nbytes
     for k in range(kernel.code.param_count if kernel.code.value_bytes else 0):

@@ -1,3 +1,4 @@
+from collections.abc import Callable, Sequence
 from typing import final
 
 from rlxbuf.kernel._params import CudaSource
@@ -7,6 +8,7 @@ from rlxbuf.runtime._module import Module
 
 @final
 class Kernel:
+    _reporter: object
     @property
     def name(self) -> str: ...
     @property
@@ -16,9 +18,15 @@ class Kernel:
     def __deepcopy__(self, memo: object) -> Kernel: ...
 
 def native_kernel(signature: Signature, address: int, keep: object) -> Kernel: ...
-def body_kernel(
-    signature: Signature, library: object, address: int, mend_bools: int, may_take_long: bool
-) -> Kernel: ...
+def cpu_kernel(signature: Signature, library: object, addresses: Sequence[int], may_take_long: bool) -> Kernel: ...
 def cuda_kernel(
-    signature: Signature, module: Module, symbol: str, mend_bools: str | None, cuda_source: CudaSource | None
+    signature: Signature, module: Module, symbol: str, phases: tuple[str, int, int], cuda_source: CudaSource | None
 ) -> Kernel: ...
+def mark_generated(kernel: Kernel, reporter: object, lane_multiple: int) -> Kernel: ...
+def check_and_interpret(
+    signature: Signature,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    interpreter: Callable[[list[memoryview], dict[str, int]], None],
+) -> None: ...
+def device_among(args: tuple[object, ...], kwargs: dict[str, object]) -> Device: ...

@@ -2,19 +2,26 @@
 
 cimport cython
 from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT32_MAX, int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 from rlxbuf._csrc cimport (
-    RLX_MAX_DIMS,
+    RLX_AFTER,
+    RLX_BEFORE,
+    RLX_HOOKS,
     RLX_MAX_PARAM_BYTES,
     RLX_MAX_PARAMS,
+    RLX_MAX_SIZES,
+    RLX_U8,
     rlx_access,
     rlx_divide_up,
     rlx_find_clash,
     rlx_kernel_fn,
+    rlx_native_fn,
     rlx_op,
     rlx_operand,
+    rlx_run,
 )
 from rlxbuf._pytypes cimport METH_FASTCALL, METH_KEYWORDS, PyMethodDef, add_method, seal
 from rlxbuf.buffer._buffer cimport (
@@ -26,10 +33,12 @@ from rlxbuf.buffer._buffer cimport (
     inspect_buffer,
     inspect_foreign,
     is_buffer,
+    new_view,
     shape_tuple,
     use_of,
     wrap_argument,
 )
+from rlxbuf.dtypes._dtype cimport number_type
 from rlxbuf.kernel._signature cimport (
     IN,
     SCALAR,
@@ -38,6 +47,7 @@ from rlxbuf.kernel._signature cimport (
     bind_argument,
     forget_dims,
     refuse_argument,
+    settle,
     store_scalars,
 )
 from rlxbuf.runtime._device cimport CPU, Device, check, enter, leave
@@ -46,11 +56,14 @@ from rlxbuf.runtime._driver cimport (
     RLX_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
     cu,
 )
+from rlxbuf.runtime._faults cimport record_of, reporter_number
 from rlxbuf.runtime._memo cimport KERNEL_RUN, KEY_ITEMS, Entry, Key, expected, has_missed_before, recall, remember, take
+from rlxbuf.runtime._memory cimport Allocation, wait_for_host
 from rlxbuf.runtime._module cimport Module, find_function
-from rlxbuf.runtime._schedule cimport submit
+from rlxbuf.runtime._schedule cimport refuse_in_capture, submit
+from rlxbuf.runtime._stream cimport Stream, as_stream
 
-from rlxbuf.errors import DeviceError, Error, LayoutError, ProgramError
+from rlxbuf.errors import DeviceError, Error, LayoutError, ProgramError, ShapeError
 from rlxbuf.kernel._params import check_grid
 
 cdef enum:
@@ -92,7 +105,7 @@ cdef Kernel new_kernel(Signature signature, Device device):
     cdef Kernel kernel = Kernel.__new__(Kernel)
     last_serial += 1
     kernel.serial = last_serial if signature.count <= KEY_ITEMS else 0
-    kernel.signature, kernel._device = signature, device
+    kernel.signature, kernel._device, kernel.thread_lanes = signature, device, 1
     kernel.code.param_count, kernel.code.dim_count = signature.count, signature.dim_count
     kernel.code.value_bytes, kernel.code.value_offset = signature.value_bytes, signature.value_offset
     return kernel
@@ -101,28 +114,43 @@ cdef Kernel new_kernel(Signature signature, Device device):
 def native_kernel(Signature signature, uintptr_t address, keep):
     """A Kernel that calls the user's function at ``address``, which ``keep`` keeps loaded."""
     cdef Kernel kernel = new_kernel(signature, CPU)
-    kernel.code.fn, kernel.code.native, kernel.keep = <rlx_kernel_fn>address, True, keep
+    kernel.code.native, kernel.keep = <rlx_native_fn>address, keep
     return kernel
 
 
-def body_kernel(Signature signature, library, uintptr_t address, uintptr_t mend_bools, bint may_take_long):
-    """A Kernel that calls a body in ``library``. ``mend_bools`` is 0 if it needs no such function."""
+def cpu_kernel(Signature signature, library, addresses, bint may_take_long):
+    """A Kernel that calls code in ``library``. ``addresses`` has its entry point, and then its hooks or 0."""
     cdef Kernel kernel = new_kernel(signature, CPU)
-    kernel.code.fn, kernel.code.mend_bools, kernel.keep = <rlx_kernel_fn>address, <rlx_kernel_fn>mend_bools, library
-    kernel.code.is_unbounded = may_take_long or mend_bools
+    cdef int k
+    kernel.code.fn, kernel.keep = <rlx_kernel_fn><uintptr_t>addresses[0], library
+    for k, address in enumerate(addresses[1:1 + RLX_HOOKS]):
+        kernel.code.hooks[k] = <rlx_kernel_fn><uintptr_t>address
+    kernel.code.is_unbounded = may_take_long or kernel.code.hooks[RLX_BEFORE] or kernel.code.hooks[RLX_AFTER]
     return kernel
 
 
-def cuda_kernel(Signature signature, Module module, str symbol, mend_bools, cuda_source):
+def mark_generated(Kernel kernel, reporter, int lane_multiple):
+    """Finishes a new Kernel of Python's. On CUDA, ``lane_multiple`` is how many lanes a thread runs."""
+    kernel.code.is_generated, kernel._reporter = True, reporter
+    if kernel._device is CPU:
+        kernel.code.lane_multiple = lane_multiple
+    else:
+        kernel.thread_lanes, kernel.record = lane_multiple, record_of(kernel._device)
+        kernel.reporter_number = 0 if reporter is None else reporter_number(reporter)
+    return kernel
+
+
+def cuda_kernel(Signature signature, Module module, str symbol, tuple phases, cuda_source):
     """A Kernel that launches ``symbol``, as the CudaSource says or, for None, as a body.
 
-    ``mend_bools`` names a kernel to launch first, or is None. A grid function is called with every dimension, in order.
+    ``phases`` names a second kernel, and how often it runs before and after. A grid function gets every dimension.
     """
     cdef Kernel kernel = new_kernel(signature, module.device)
     what = f"program {signature.name!r}"
     kernel.function, kernel.keep, kernel.cuda_source = find_function(module, symbol, what), module, cuda_source
-    if mend_bools is not None:
-        kernel.code.mend_bools_on_cuda = find_function(module, mend_bools, what)
+    name, kernel.code.phases_before, kernel.code.phases_after = phases
+    if kernel.code.phases_before or kernel.code.phases_after:
+        kernel.code.phases = find_function(module, name, what)
     kernel.code.block = [BODY_THREADS, 1, 1]
     if cuda_source is not None:
         kernel.code.block = cuda_source.block
@@ -159,9 +187,11 @@ cdef int check_resources(Kernel kernel) except -1:
 
 cdef int choose_grid(Kernel kernel, rlx_op *op) except -1:
     cdef unsigned *block = kernel.code.block
-    cdef int64_t rows, blocks = rlx_divide_up(op.lanes, block[0] * block[1] * block[2])
-    op.function = kernel.function
+    cdef int64_t rows, blocks = rlx_divide_up(op.lanes, block[0] * block[1] * block[2] * kernel.thread_lanes)
+    op.function, op.record, op.reporter = kernel.function, kernel.record, kernel.reporter_number
     op.call.grid[0], op.call.grid[1], op.call.grid[2] = min(blocks, INT32_MAX), 1, 1
+    if kernel.code.is_generated and op.lanes > <int64_t>INT32_MAX * BODY_THREADS:
+        raise ShapeError(f"program {kernel.name!r} got {op.lanes} lanes", fix="on CUDA, run fewer than 2**39 at once")
     if kernel.cuda_source is None:
         if blocks > INT32_MAX:  # a body's blocks go on along y
             rows = rlx_divide_up(blocks, INT32_MAX)
@@ -241,10 +271,49 @@ cdef int refuse_overlap(Signature signature, int first, int second) except -1:
     )
 
 
+cdef int interpret(Kernel kernel, const rlx_op *op) except -1:
+    cdef const rlx_operand *operand
+    cdef int64_t nbytes
+    cdef int k
+    data = [None] * kernel.code.param_count
+    for k in range(kernel.code.param_count):
+        if kernel.code.value_offset[k] >= 0:
+            data[k] = memoryview((<char *>op.call.args[k])[:kernel.signature.params[k].dtype.nbytes(1)])
+    for k in range(op.operand_count):
+        operand = &op.operands[k]
+        wait_for_host(<Allocation>operand.allocation)
+        nbytes = operand.nbytes
+        view = new_view(<Buffer>operand.owner, operand.data, &nbytes, 1, number_type(RLX_U8))
+        data[operand.argument] = memoryview(view)
+    kernel.keep(data, dict(zip(kernel.signature.dim_names, shape_tuple(op.call.dims, kernel.code.dim_count))))
+    return 0
+
+
+def check_and_interpret(Signature signature, tuple args, dict kwargs, interpreter):
+    """Checks a call as ``run`` would. ``interpreter`` then gets the bytes of each parameter, and the dimensions."""
+    cdef uint64_t values[RLX_MAX_PARAM_BYTES >> 3]
+    cdef PyObject *given[RLX_MAX_PARAMS]
+    cdef Kernel kernel = new_kernel(signature, CPU)
+    cdef tuple listed = (*args, *kwargs.values())
+    cdef int k
+    refuse_in_capture("interpret")
+    kernel.keep = interpreter
+    as_stream(arrange(signature, PySequence_Fast_ITEMS(listed), len(args), tuple(kwargs), given), CPU)
+    store_scalars(signature, given, <char *>values, signature.run_labels)
+    held = [None] * signature.count  # Buffers, so that nothing that the user's code does can free their memory
+    for k in range(signature.count):
+        if signature.declared[k].role != SCALAR and not is_buffer(<object>given[k]):
+            held[k] = wrap_for(kernel, k, <object>given[k], None)
+            given[k] = <PyObject *>held[k]
+    check_and_submit(kernel, given, <char *>values, None, NULL)
+
+
 cdef int check_and_submit(Kernel kernel, PyObject **given, char *values, stream, const Key *key) except -1:
+    # Without a key, the call goes to the interpreter.
     # Arguments are held as plain pointers: counting references to them would cost as much as the checks.
+    cdef rlx_run run
     cdef void *args[RLX_MAX_PARAMS]
-    cdef int64_t dims[RLX_MAX_DIMS]
+    cdef int64_t dims[RLX_MAX_SIZES]
     cdef rlx_operand operands[RLX_MAX_PARAMS]
     cdef const Declared *declared = kernel.signature.declared
     cdef PyObject *item
@@ -273,9 +342,12 @@ cdef int check_and_submit(Kernel kernel, PyObject **given, char *values, stream,
         operands[count] = rlx_operand(info.data, info.nbytes, 0, <rlx_access>declared[k].role, k, item, allocation)
         args[k] = info.data
         count += 1
+    settle(kernel.signature, dims, kernel.signature.run_labels, True)
     if rlx_find_clash(operands, count, pair):
         refuse_overlap(kernel.signature, pair[0], pair[1])
-    make_call(&op, kernel, operands, count, args, dims, values)
+    make_call(&op, kernel, operands, count, args, dims, values, &run)
+    if key == NULL:
+        return interpret(kernel, &op)
     if key.memo != NULL and wrapped is None and has_missed_before(key):
         remember(key, &op)
     return submit(&op, kernel._device, stream, kernel)
@@ -322,6 +394,24 @@ cdef object run(Kernel kernel, PyObject **given, Py_ssize_t positional, PyObject
         call(kernel, given, None)
     else:
         call_by_name(kernel, given, positional, () if names == NULL else <tuple>names)
+
+
+def device_among(tuple args, dict kwargs):
+    """The device of the first argument that has one, and else the CPU."""
+    for given in args + tuple(kwargs.values()) if kwargs else args:
+        if is_buffer(given):
+            return (<Buffer>given)._device
+        if type(given) is Stream:
+            return (<Stream>given)._device
+        if type(given) is not float and type(given) is not int and is_on_a_device(given):
+            return wrap_argument(given, "the first argument on a device", kwargs.get("stream"))._device
+    return CPU
+
+
+cdef bint is_on_a_device(given) except -1:
+    if hasattr(given, "__dlpack_device__"):
+        return given.__dlpack_device__()[0] in (2, 13)  # CUDA's own memory, and managed memory
+    return hasattr(given, "__cuda_array_interface__")
 
 
 # Cython would build a tuple and a dict for *args and **kwargs, which costs more than all the checks.

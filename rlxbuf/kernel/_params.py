@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any, Self, TypeAlias
 
-    Dim: TypeAlias = int | str
+    from rlxbuf.dtypes._sizes import AnySize as Dim
+
     Grid: TypeAlias = int | Sequence[int]
 
 MAX_THREADS = 1024
@@ -34,9 +35,15 @@ def check_name(name: object, what: str) -> str:
 
 
 def check_dim(size: object, what: str) -> Dim:
-    """``size`` as a dimension's name or a fixed size."""
+    """``size`` as a dimension's name, a fixed size or an expression."""
     if isinstance(size, str):
         return check_name(size, "a dimension")
+    if type(size).__module__ == "rlxbuf.dtypes._sizes":
+        from rlxbuf.dtypes._sizes import names_in, plain
+
+        for name in names_in(plain(size)):
+            check_name(name, "a dimension")
+        return plain(size)  # type: ignore[no-any-return]
     fixed = as_int(size, what)
     if not 0 <= fixed < 1 << 63:
         raise ShapeError(f"{what} has a negative or oversized dimension", fix="use a name, or 0 to 2**63 - 1")
@@ -93,10 +100,31 @@ class Param(Frozen):
         return (self.name, self.dtype, self.shape, *([self.byte_range] if self.byte_range else []))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from rlxbuf.toolchain._identifiers import problem
+
+        if any(name == "i" or problem(name) for name in (self.name, *dims_of(self.shape))):
+            return declared, (type(self), self.name, self.dtype, self.shape)
         return type(self), self._arguments()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self._arguments()!r}"
+
+
+def declared(role: type[Param], name: str, dtype: DType, shape: tuple[Dim, ...]) -> Param:
+    """A parameter of a Python kernel, whose names need not suit C. Pickles name this function."""
+    param = object.__new__(role)
+    param._set(name=name, dtype=dtype, shape=shape, byte_range=None)
+    return param
+
+
+def dims_of(given: Sequence[Dim]) -> tuple[str, ...]:
+    """The dimensions' names, in order of first appearance."""
+    sizes = [size for size in given if not isinstance(size, int)]
+    if not all(isinstance(size, str) for size in sizes):
+        from rlxbuf.dtypes._sizes import names_in
+
+        sizes = [name for size in sizes for name in names_in(size)]
+    return tuple(map(str, dict.fromkeys(sizes)))
 
 
 def _check_range(byte_range: object, name: str) -> tuple[int, int] | None:
@@ -113,7 +141,7 @@ def _check_range(byte_range: object, name: str) -> tuple[int, int] | None:
 
 
 class In(Param):
-    """A buffer that the kernel only reads. ``shape`` is an int, a dimension's name, or a tuple of both."""
+    """A buffer that the kernel only reads. ``shape`` is an int, a dimension's name, a size of ``lang``, or a tuple."""
 
     __module__, __slots__ = "rlxbuf", ()
 

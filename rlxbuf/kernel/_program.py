@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from rlxbuf.errors import ProgramError
-from rlxbuf.kernel._kernel import Kernel, native_kernel
-from rlxbuf.kernel._params import CudaSource, Frozen, In, InOut, Out, Param, Scalar, check_dim, check_name
+from rlxbuf.buffer._create import zeros
+from rlxbuf.errors import DeviceError, ProgramError
+from rlxbuf.kernel._kernel import Kernel, device_among, native_kernel
+from rlxbuf.kernel._params import CudaSource, Frozen, In, InOut, Out, Param, Scalar, check_dim, check_name, dims_of
 from rlxbuf.kernel._signature import OutputLayout, Signature
 from rlxbuf.runtime._core import MAX_PARAMS
 from rlxbuf.runtime._device import Device, device_for_work
@@ -16,11 +17,11 @@ if TYPE_CHECKING:
 
     from rlxbuf.kernel._params import Dim
 
-_MASK_TYPES = ("bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64")
+MASK_TYPES = ("bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64")
 
 
 class Program(Frozen):
-    """A kernel's declarations and its code.
+    """A kernel's declarations and its code. ``rlxbuf.lang.program`` makes one from Python, and this from C.
 
     ``body`` is C for one index ``i`` from 0 to ``over``, and runs on the CPU and on CUDA; ``header`` holds what it
     may call. ``native`` is a ready CPU function and ``cuda`` a CudaSource; each takes the body's place on its device.
@@ -68,7 +69,9 @@ class Program(Frozen):
         declared = _check_params(name, params)
         if not (isinstance(body, str | None) and isinstance(header, str) and isinstance(cuda, CudaSource | None)):
             raise TypeError(f"program {name!r} has code of the wrong kind. Fix: pass str, and cuda=rb.CudaSource(...).")
-        dims = tuple(dict.fromkeys(size for param in declared for size in param.shape if isinstance(size, str)))
+        dims = dims_of([size for param in declared for size in param.shape])
+        for each in (*(param.name for param in declared), *dims):  # they may come from a Python kernel
+            check_name(each, "a parameter or a dimension in C")
         _check_distinct(name, [param.name for param in declared] + list(dims))
         if where is not None:
             has_only_body = body is not None and native is None and cuda is None
@@ -109,13 +112,50 @@ class Program(Frozen):
     def _kernel_for(self, device: Device) -> Kernel:
         if device.kind == "cpu" and self.native is not None:
             return native_kernel(self._signature, self._address, self.native)
-        if device.kind == "cpu" and self.body is None:
-            raise ProgramError(f"program {self.name!r} has no code for the CPU", fix="give it body= or native=")
-        if self.body is None and self.cuda is None:
-            raise ProgramError(f"program {self.name!r} has no code for CUDA", fix="give it body= or cuda=")
         from rlxbuf.kernel._build import build
 
+        self._need_code(device.kind)
         return build(self, device)
+
+    def _need_code(self, kind: str) -> None:
+        if kind == "cpu" and self.body is None and self.native is None:
+            raise ProgramError(f"program {self.name!r} has no code for the CPU", fix="give it body= or native=")
+        if kind == "cuda" and self.body is None and self.cuda is None:
+            raise ProgramError(f"program {self.name!r} has no code for CUDA", fix="give it body= or cuda=")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        """Runs the program on its arguments' device, as ``compile(device).run`` does."""
+        device = device_among(args, kwargs)
+        (self._kernels.get(device) or self.compile(device)).run(*args, **kwargs)
+
+    def zeros(self, /, device: str | Device = "cpu", **dims: int) -> dict[str, Any]:
+        """A zeroed Buffer for each parameter that is no scalar, by name, given the size of each dimension."""
+        shapes = zip(self.params, self._signature.shapes(dims, f"{self.name}.zeros"), strict=True)
+        return {param.name: zeros(shape, param.dtype, device) for param, shape in shapes if type(param) is not Scalar}
+
+    def interpret(self, /, *args: Any, **kwargs: Any) -> None:
+        """Runs a Python kernel as Python, on host data, with the same results and errors as compiled code."""
+        raise ProgramError(f"program {self.name!r} is not written in Python", fix="call it, or use rl.program")
+
+    def source(self, device: str | Device = "cpu") -> str:
+        """The text that the compiler for this kind of device is given. It needs no GPU."""
+        return self._source(_kind_of(device))
+
+    def _source(self, kind: str) -> str:
+        from rlxbuf.kernel._build import source_of
+
+        self._need_code(kind)
+        if kind == "cpu" and self.native is not None:
+            raise ProgramError(f"program {self.name!r} is a native function", fix="see its c_header() instead")
+        return source_of(self, kind)
+
+    def explain(self, device: str | Device = "cpu") -> str:
+        """How the program runs on this kind of device, for a person to read. It needs no GPU."""
+        return self._explain(_kind_of(device))
+
+    def _explain(self, kind: str) -> str:
+        self._need_code(kind)
+        return f"{self._signature} is not written in Python. Its arguments are checked, and its indices are not."
 
     def output_layouts(self, /, **dims: int) -> list[OutputLayout]:
         """How each written parameter is read back, given the sizes of the named dimensions."""
@@ -140,6 +180,13 @@ class Program(Frozen):
 
     def __repr__(self) -> str:
         return f"<Program {self._signature}>"
+
+
+def _kind_of(device: str | Device) -> str:
+    kind = str(device).partition(":")[0] if isinstance(device, str | Device) else ""
+    if kind not in ("cpu", "cuda"):
+        raise DeviceError(f"{device!r:.40} is no device", fix='pass "cpu" or "cuda"')
+    return kind
 
 
 def _check_params(name: str, params: Sequence[Param]) -> tuple[Param, ...]:
@@ -181,8 +228,8 @@ def _check_where(
     mask = next((param for param in params if param.name == where), None)
     if mask is None or not isinstance(mask, In | InOut):
         raise ProgramError(f"{what}, which is no In or InOut parameter", fix="declare the mask with rb.In, and name it")
-    if str(mask.dtype) not in _MASK_TYPES or mask.dtype.fields:
-        raise ProgramError(f"{what}, a mask of {mask.dtype}", fix=f"declare it as one of {', '.join(_MASK_TYPES)}")
+    if str(mask.dtype) not in MASK_TYPES or mask.dtype.fields:
+        raise ProgramError(f"{what}, a mask of {mask.dtype}", fix=f"declare it as one of {', '.join(MASK_TYPES)}")
     if len(mask.shape) != 1:
         raise ProgramError(f"{what}, a mask of rank {len(mask.shape)}", fix="declare it with one dimension")
     extent = _find_over(name, params, dims, over, needed=False)
@@ -199,9 +246,9 @@ def _find_over(
 ) -> Dim | None:
     if over is not None:
         over = check_dim(over, "over")
-        if isinstance(over, str) and over not in dims:
+        for unknown in set(dims_of([over])) - set(dims):
             raise ProgramError(
-                f"program {name!r} runs over {over!r}, which is in no parameter's shape",
+                f"program {name!r} runs over {unknown!r}, which is in no parameter's shape",
                 fix=f"use an int, or one of {list(dims)}",
             )
         return over

@@ -1,11 +1,21 @@
 from collections.abc import Mapping
 from typing import Self, final
 
+from rlxbuf.dtypes._sizes import AnySize
 from rlxbuf.kernel._params import Param
 
 @final
 class Signature:
-    def __new__(cls, name: str, params: tuple[Param, ...], dims: tuple[str, ...], over: int | str | None) -> Self: ...
+    def __new__(
+        cls,
+        name: str,
+        params: tuple[Param, ...],
+        dims: tuple[str, ...],
+        over: AnySize | None,
+        scratch: tuple[AnySize, AnySize] = (0, 0),
+        largest: int = ...,
+    ) -> Self: ...
+    def shapes(self, sizes: Mapping[str, int], call: str) -> list[tuple[int, ...]]: ...
     def argument_name(self, binding: int) -> str: ...
     def labels_in(self, call: str) -> tuple[str, ...]: ...
     def output_layouts(self, sizes: Mapping[str, int]) -> list[OutputLayout]: ...

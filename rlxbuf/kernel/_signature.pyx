@@ -10,6 +10,8 @@ from rlxbuf._csrc cimport (
     RLX_MAX_DIMS,
     RLX_MAX_PARAM_BYTES,
     RLX_MAX_RANK,
+    RLX_MAX_SIZES,
+    rlx_launch,
     rlx_output_layout,
     rlx_output_size,
     rlx_plan_output,
@@ -33,9 +35,12 @@ cdef inline int64_t aligned(int64_t offset, int64_t alignment) noexcept:
 @cython.final
 @cython.no_gc
 cdef class Signature:
-    """Made by Program, from declarations that it has checked."""
+    """Made by Program, from declarations that it has checked.
 
-    def __cinit__(self, str name, tuple params, tuple dims, over):
+    A Python kernel also gives ``scratch``, the bytes that a call needs and that a thread does, and a ``largest`` size.
+    """
+
+    def __cinit__(self, str name, tuple params, tuple dims, over, tuple scratch=(0, 0), int64_t largest=INT64_MAX):
         cdef Declared *declared
         cdef DType dtype
         cdef int64_t launch_bytes = 0, value_bytes = 0, used = 0
@@ -44,9 +49,23 @@ cdef class Signature:
             raise ProgramError(
                 f"program {name!r} names {len(dims)} dimensions", fix=f"name at most {<int>RLX_MAX_DIMS}"
             )
-        codes = {dim: ~position for position, dim in enumerate(dims)}
-        self.name, self.params, self.dim_names, self.over = name, params, dims, codes.get(over, over or 0)
-        self.count, self.dim_count = len(params), len(dims)
+        self.name, self.params, self.dim_names, self.largest = name, params, dims, largest
+        places = {}
+        for k, param in enumerate(params):
+            for axis, size in enumerate(param.shape):
+                if not isinstance(size, (int, str)):
+                    places.setdefault(size, f"axis {axis} of {self.argument_name(k)}")
+        for size, place in zip((over, *scratch), ("the range of lanes", "the scratch", "the scratch")):
+            if size is not None and not isinstance(size, (int, str)):
+                places.setdefault(size, place)
+        codes = {size: ~position for position, size in enumerate([*dims, *places])}
+        if len(codes) > RLX_MAX_SIZES:
+            raise ProgramError(f"program {name!r} has {len(codes)} different sizes", fix="give some a Dim of their own")
+        if any([isinstance(size, int) and size > INT64_MAX for size in (over, *scratch)]):
+            raise ShapeError(f"the lanes or the scratch of program {name!r} overflow 64 bits", fix="use smaller sizes")
+        self.derived, self.over = tuple(places.items()), codes.get(over, over or 0)
+        self.scratch_bytes, self.copy_bytes = [codes.get(size, size) for size in scratch]
+        self.count, self.dim_count, self.size_count = len(params), len(dims), len(codes)
         self.run_labels, self.dispatch_labels = self.labels_in(f"{name}.run"), self.labels_in(f"dispatch of {name!r}")
         self.bindings = {params[k].name: k for k in range(self.count)}
         self.declared = <Declared *>PyMem_Calloc(self.count, sizeof(Declared))
@@ -72,7 +91,7 @@ cdef class Signature:
             else:
                 self.value_offset[k] = -1
                 launch_bytes = aligned(launch_bytes, 8) + 8
-        launch_bytes = aligned(launch_bytes, 8) + 8 * self.dim_count
+        launch_bytes = aligned(launch_bytes, 8) + 8 * self.dim_count + (sizeof(rlx_launch) if largest < INT64_MAX else 0)
         if max(launch_bytes, value_bytes) > RLX_MAX_PARAM_BYTES:
             raise ProgramError(
                 f"the parameters of program {name!r} take {launch_bytes} bytes, of {<int>RLX_MAX_PARAM_BYTES} allowed",
@@ -100,15 +119,31 @@ cdef class Signature:
         """For each parameter, the words that begin an error of ``call`` about it."""
         return tuple([f"{call}: {self.argument_name(k)}" for k in range(self.count)])
 
+    def shapes(self, sizes, str call):
+        """The shape of each parameter, given a mapping from every dimension to its size."""
+        cdef int64_t dims[RLX_MAX_SIZES]
+        cdef int k, axis
+        forget_dims(self, dims)
+        bind_sizes(self, sizes, dims, call)
+        for k, name in enumerate(self.dim_names):
+            if dims[k] < 0:
+                raise ProgramError(f"{call} needs the size of the dimension {name!r}", fix=f"pass {name}=...")
+        settle(self, dims, self.labels_in(call), True)
+        return [
+            tuple([size_of(self.declared[k].shape[axis], dims) for axis in range(self.declared[k].rank)])
+            for k in range(self.count)
+        ]
+
     def output_layouts(self, sizes):
         """The OutputLayout of each written parameter, given a mapping from dimensions to sizes."""
-        cdef int64_t dims[RLX_MAX_DIMS]
+        cdef int64_t dims[RLX_MAX_SIZES]
         cdef int64_t shape[RLX_MAX_RANK]
         cdef OutputLayout layout
         cdef int k
         forget_dims(self, dims)
         bind_sizes(self, sizes, dims, f"{self.name}.output_layouts")
         layouts, labels = [], self.labels_in(f"{self.name}.output_layouts")
+        settle(self, dims, labels, False)
         for k in range(self.count):
             if self.declared[k].role >= OUT:
                 layout = OutputLayout.__new__(OutputLayout)
@@ -184,7 +219,8 @@ cdef str declared_text(Signature signature, int binding, const int64_t *dims):
     text = f"{param.dtype}[{', '.join(map(str, param.shape))}]"
     if dims == NULL:
         return text
-    known = [f"{name}={dims[k]}" for k, name in enumerate(signature.dim_names) if dims[k] >= 0 and name in param.shape]
+    sizes = [*signature.dim_names, *dict(signature.derived)]
+    known = [f"{size}={dims[k]}" for k, size in enumerate(sizes) if dims[k] >= 0 and size in param.shape]
     return f"{text} with {', '.join(known)}" if known else text
 
 
@@ -215,6 +251,28 @@ cdef int bind_sizes(Signature signature, object sizes, int64_t *dims, str what) 
     return 0
 
 
+cdef int settle_slowly(Signature signature, int64_t *dims, tuple labels, bint is_final) except -1:
+    cdef int k
+    given = shape_tuple(dims, signature.size_count)
+    cdef tuple last = signature.last_settled
+    if last is None or last[0] != given or last[1] != is_final:
+        from rlxbuf.kernel._settle import settled
+
+        call = labels[0].partition(": argument")[0]
+        known = settled(signature.dim_names, signature.derived, signature.largest, call, is_final, given)
+        last = signature.last_settled = given, is_final, known
+    for k, size in enumerate(<tuple>last[2]):
+        dims[k] = size
+    return 0
+
+
+cdef str unknown_name(Signature signature, int64_t code, const int64_t *dims):
+    from rlxbuf.dtypes._sizes import names_in
+
+    size = [*signature.dim_names, *dict(signature.derived)][~code]
+    return [name for name in names_in(size) if dims[<int>signature.dim_names.index(name)] < 0][0]
+
+
 cdef int plan_output(
     Signature signature, int binding, const int64_t *dims, int64_t *shape, rlx_output_layout *layout, tuple labels
 ) except -1:
@@ -222,9 +280,9 @@ cdef int plan_output(
     cdef uint64_t full_size = 0
     cdef int axis
     for axis in range(declared.rank):
-        shape[axis] = declared.shape[axis] if declared.shape[axis] >= 0 else dims[~declared.shape[axis]]
+        shape[axis] = size_of(declared.shape[axis], dims)
         if shape[axis] < 0:
-            name = signature.dim_names[~declared.shape[axis]]
+            name = unknown_name(signature, declared.shape[axis], dims)
             raise ProgramError(
                 f"{labels[binding]} has the dimension {name!r}, whose size is unknown",
                 fix=f"give it, as in DispatchConfig(dims={{{name!r}: ...}}) or output_layouts({name}=...)",

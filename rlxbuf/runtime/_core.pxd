@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from rlxbuf._csrc cimport rlx_alloc_stats, rlx_cuda_devices, rlx_op, rlx_replayed, rlx_schedule
+from rlxbuf._csrc cimport rlx_alloc_stats, rlx_cuda_devices, rlx_cuda_seal, rlx_op, rlx_replayed, rlx_schedule
 
 
 # The functions of csrc/ that have state or are too large to inline. Only this module links them.
@@ -17,7 +17,7 @@ ctypedef struct Core:
     int (*cuda_uses_lane_kernel)(const rlx_op *op) noexcept nogil
     int64_t (*cuda_scratch_bytes)(const rlx_op *op) noexcept nogil
     int (*cuda_queue)(const rlx_op *op, void *stream) noexcept nogil
-    int (*cuda_build_graph)(const rlx_schedule *schedule, void *context, void **executable) noexcept nogil
+    int (*cuda_build_graph)(const rlx_schedule *ops, void *context, rlx_cuda_seal seal, void **built) noexcept nogil
     void (*cuda_list_devices)(rlx_cuda_devices *found) noexcept nogil
     int (*cuda_list_devices_apart)(rlx_cuda_devices *found) noexcept
     void *driver  # rlx_cu_driver

@@ -1,8 +1,13 @@
-from typing import SupportsIndex
+from typing import SupportsIndex, final
 
 MAX_RANK: int
 MAX_PARAMS: int
 MAX_STATES: int
+
+@final
+class DefaultRounding:
+    def __enter__(self) -> None: ...
+    def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
 
 def simd_level() -> str: ...
 def simd_levels() -> list[str]: ...

@@ -1,5 +1,6 @@
 """Links csrc/, hands its functions to the other modules, and holds the settings of the CPU paths."""
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.number cimport PyNumber_Index
 from libc.stdint cimport int64_t
@@ -11,6 +12,7 @@ from rlxbuf._csrc cimport (
     RLX_MAX_STATES,
     rlx_alloc_stats,
     rlx_cuda_devices,
+    rlx_cuda_seal,
     rlx_op,
     rlx_replayed,
     rlx_schedule,
@@ -36,6 +38,10 @@ cdef extern from "cpu.h" nogil:
     const char *rlx_simd_name(int level)
     bint rlx_simd_supported(int level)
     int rlx_simd_select(const char *name)
+    ctypedef struct rlx_fp_state:
+        pass
+    rlx_fp_state rlx_fp_enter()
+    void rlx_fp_leave(rlx_fp_state saved)
 
 cdef extern from "threads.h" nogil:
     enum: RLX_MAX_THREADS
@@ -80,7 +86,7 @@ cdef extern from "cuda/lower.h" nogil:
     int rlx_cuda_uses_lane_kernel(const rlx_op *op)
     int64_t rlx_cuda_scratch_bytes(const rlx_op *op)
     int rlx_cuda_queue(const rlx_op *op, void *stream)
-    int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, void **executable)
+    int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, rlx_cuda_seal seal, void **executable)
 
 cdef enum:
     TURN_NS = 20_000_000  # longer than Python's switch interval, so that a waiting thread has asked for the lock
@@ -118,6 +124,19 @@ cdef int take_turn(int64_t *turn_began) except -1:
             pass
         turn_began[0] = rlx_coarse_ns()
     return PyErr_CheckSignals()
+
+
+@cython.final
+cdef class DefaultRounding:
+    """A block in which this thread has the floating-point state that kernels run in."""
+
+    cdef rlx_fp_state saved
+
+    def __enter__(self):
+        self.saved = rlx_fp_enter()
+
+    def __exit__(self, kind, error, traceback):
+        rlx_fp_leave(self.saved)
 
 
 def simd_level():

@@ -19,6 +19,10 @@ cdef class Device:
     cdef void *fence
     cdef int64_t live_bytes, pool_threshold
     cdef object legacy_stream, spare_scratch
+    cdef void *fault_record  # see _faults.pyx
+    cdef void *fault_flag
+    cdef int64_t faults_seen
+    cdef object last_fault
 
 
 cdef Device CPU

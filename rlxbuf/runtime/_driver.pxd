@@ -45,6 +45,8 @@ cdef extern from "cuda/driver.h" nogil:
         int (*cuMemPoolTrimTo)(void *, size_t) noexcept nogil
         int (*cuMemAllocFromPoolAsync)(void **, size_t, void *, void *) noexcept nogil
         int (*cuMemFreeAsync)(void *, void *) noexcept nogil
+        int (*cuMemAlloc)(void **, size_t) noexcept nogil
+        int (*cuMemsetD8Async)(void *, unsigned char, size_t, void *) noexcept nogil
         int (*cuMemHostAlloc)(void **, size_t, unsigned) noexcept nogil
         int (*cuMemFreeHost)(void *) noexcept nogil
         int (*cuMemcpyAsync)(void *, const void *, size_t, void *) noexcept nogil

@@ -116,4 +116,4 @@ cdef inline int submit_recalled(Memo *memo, rlx_op *op, PyObject *device, stream
     memo.is_busy = True  # all that `submit` would do is to run it
     cdef int64_t outcome = core.op_run(op)
     memo.is_busy = False
-    return op_failed(code, outcome) if outcome else 0
+    return op_failed(op, code, outcome) if outcome else 0

@@ -54,6 +54,7 @@ from rlxbuf.runtime._core cimport (
     core,
     out_of_memory,
 )
+from rlxbuf.runtime._faults cimport after_wait
 from rlxbuf.runtime._stream cimport Stream, legacy_stream, order_after, same_stream, wait_for_event, wait_for_stream
 
 from rlxbuf.errors import DeviceError
@@ -274,6 +275,7 @@ def synchronize(device=None):
     for each in devices_in_use() if device is None else [as_device(device)]:
         if each is not CPU:
             drain(each)
+            after_wait(each, NULL, True)
 
 
 def release_pool():

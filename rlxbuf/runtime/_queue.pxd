@@ -11,6 +11,8 @@ cdef enum Destination:
     A_STREAM, THEIR_GRAPH, OUR_GRAPH
 
 
+cdef void *built_in_kernel(Device device, str name, int source=*, int target=*, int mode=*) except NULL
+
 # Gives the op its built-in kernel, and returns the scratch that it needs, if any. A graph gets scratch of its own.
 cdef Allocation prepare(rlx_op *op, Device device, Stream stream, Destination destination)
 

@@ -6,6 +6,7 @@ from rlxbuf._csrc cimport RLX_LANE_VALUE_BYTES, RLX_OP_CAST, RLX_OP_COPY, RLX_OP
 from rlxbuf.runtime._cleanup cimport is_capturing, tie_to_capture
 from rlxbuf.runtime._device cimport Device, check, enter, leave
 from rlxbuf.runtime._driver cimport RLX_CU_STREAM_LEGACY, cu
+from rlxbuf.runtime._faults cimport before_launch, cast_reporter, record_of, reporter_number
 from rlxbuf.runtime._memory cimport (
     Allocation,
     acquire,
@@ -22,18 +23,16 @@ from rlxbuf.errors import CaptureError, DTypeError
 from rlxbuf.runtime._module import load_module
 
 
-cdef void *built_in_kernel(Device device, int source, int target, int mode) except NULL:
-    # The cast kernel for these types and this mode, or the lane kernel for -1.
-    key = (source * 32 + target) * 4 + mode
+cdef void *built_in_kernel(Device device, str name, int source=-1, int target=0, int mode=0) except NULL:
+    # The kernel of a file in csrc/portable/cuda. That of casts is compiled for two types and a mode.
+    key = name if source < 0 else (source * 32 + target) * 4 + mode
     known = device.built_in.get(key)
     if known is None:
         from rlxbuf.toolchain._sources import read
 
-        if source < 0:
-            name, text = "lanes", read("lanes.cu")
-        else:
-            name = "cast"
-            text = f"#define RLX_FROM {source}\n#define RLX_TO {target}\n#define RLX_MODE {mode}\n{read('cast.cu')}"
+        text = read(f"{name}.cu")
+        if source >= 0:
+            text = f"#define RLX_FROM {source}\n#define RLX_TO {target}\n#define RLX_MODE {mode}\n{text}"
         module, _ = load_module(device, text, f"the {name} kernel")
         address = <uintptr_t>find_function(<Module>module, f"rlx_{name}_kernel", f"the {name} kernel")
         known = device.built_in.setdefault(key, (address, module))
@@ -59,14 +58,17 @@ cdef int check_value_sizes(rlx_op *op) except -1:
 cdef Allocation prepare(rlx_op *op, Device device, Stream stream, Destination destination):
     cdef Allocation scratch = None
     if op.kind == RLX_OP_KERNEL:
-        return None
-    if op.kind == RLX_OP_CAST:
-        op.function = built_in_kernel(device, op.cast.src_type, op.cast.dst_type, op.cast.mode)
+        if not op.call.scratch_bytes:
+            return None
+    elif op.kind == RLX_OP_CAST:
+        op.function = built_in_kernel(device, "cast", op.cast.src_type, op.cast.dst_type, op.cast.mode)
+        if destination == OUR_GRAPH and core.cuda_scratch_bytes(op):
+            op.record, op.reporter = record_of(device), reporter_number(cast_reporter(op))
     elif core.cuda_uses_lane_kernel(op):
         check_value_sizes(op)
-        op.function = built_in_kernel(device, -1, 0, 0)
+        op.function = built_in_kernel(device, "lanes")
     elif op.kind == RLX_OP_FILL and destination == OUR_GRAPH:
-        op.function = built_in_kernel(device, -1, 0, 0)
+        op.function = built_in_kernel(device, "lanes")
     cdef int64_t nbytes = core.cuda_scratch_bytes(op)
     if not nbytes:
         return None
@@ -159,10 +161,13 @@ cdef int64_t queue_op(rlx_op *op, Device device, object stream, code) except -1:
             is_transfer |= is_on_host(op.operands[k].allocation)
         if is_transfer:
             return queue_transfer(op, queue, stream is None)
-        if scratch is None:
-            return issue(op, queue, False)
-        acquire(scratch, queue)
+        if scratch is not None:
+            acquire(scratch, queue)
+        if op.record != NULL:
+            before_launch(device, queue.handle)
         issue(op, queue, False)
+        if scratch is None:
+            return 0
         if op.kind == RLX_OP_CAST:
             outcome = read_verdict(op, queue)
             scratch.last = None  # it is idle, and must not tie the next cast to this stream

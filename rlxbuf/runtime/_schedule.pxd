@@ -12,7 +12,7 @@ cdef int open_captures  # counted over all threads, so that calls can skip the l
 cdef bint this_task_captures() except -1
 cdef int refuse_now(str what) except -1
 cdef int64_t submit_anywhere(rlx_op *op, Device device, stream, code) except -1
-cdef int op_failed(object code, int64_t status) except -1
+cdef int op_failed(const rlx_op *op, object code, int64_t status, step=*, int64_t position=*) except -1
 
 
 cdef inline bint capturing() except -1:
@@ -26,6 +26,7 @@ cdef inline int refuse_in_capture(str what) except -1:
 
 cdef inline void begin_op(rlx_op *op, rlx_op_kind kind, int64_t lanes, rlx_operand *operands, int count) noexcept:
     op.kind, op.lanes, op.operands, op.operand_count = kind, lanes, operands, count
+    op.record, op.reporter = NULL, 0
 
 
 cdef inline int64_t run_on_cpu(rlx_op *op, code) except -1:
@@ -36,7 +37,7 @@ cdef inline int64_t run_on_cpu(rlx_op *op, code) except -1:
             wait_for_host(<Allocation>op.operands[k].allocation)
     outcome = core.op_run(op)
     if outcome and (op.kind == RLX_OP_KERNEL or outcome == RLX_OP_STOPPED):
-        return op_failed(code, outcome)
+        return op_failed(op, code, outcome)
     return outcome
 
 

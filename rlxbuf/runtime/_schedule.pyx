@@ -10,8 +10,11 @@ from libc.stdint cimport int64_t
 from rlxbuf._csrc cimport (
     RLX_OP_CAST,
     RLX_OP_COPY,
+    RLX_OP_NO_MEMORY,
     RLX_OP_STOPPED,
-    rlx_cast_can_fail,
+    rlx_cuda_seal,
+    rlx_fault,
+    rlx_load_bits,
     rlx_op,
     rlx_replayed,
     rlx_schedule,
@@ -20,16 +23,18 @@ from rlxbuf._pytypes cimport adopt_methods, read_small_int
 from rlxbuf.runtime._cleanup cimport GRAPH, release, tie_to_capture
 from rlxbuf.runtime._device cimport CPU, Device, as_device, check, enter, leave, relax, restore
 from rlxbuf.runtime._driver cimport cu
+from rlxbuf.runtime._faults cimport before_launch, cast_reporter, fault_error
 from rlxbuf.runtime._memory cimport (
     PINNED,
     Allocation,
     acquire,
     acquire_in_capture,
+    allocate_device,
     mark_transfer,
     wait_for_host,
 )
-from rlxbuf.runtime._core cimport counters, core, process_number, take_turn
-from rlxbuf.runtime._queue cimport OUR_GRAPH, is_on_host, in_foreign_capture, prepare, queue_op
+from rlxbuf.runtime._core cimport counters, core, out_of_memory, process_number, take_turn
+from rlxbuf.runtime._queue cimport OUR_GRAPH, built_in_kernel, in_foreign_capture, is_on_host, prepare, queue_op
 from rlxbuf.runtime._stream cimport Stream, as_stream, legacy_stream
 
 import sys
@@ -85,6 +90,8 @@ cdef class Schedule:
     cdef list pinned
     cdef int64_t bytes_to_device, bytes_to_host  # in one step
     cdef void *graph
+    cdef bint reads_faults  # on CUDA: some op uses the device's fault record
+    cdef Allocation steps  # on CUDA, if some op can fail: where the graph counts the steps of a replay
     cdef object __weakref__
 
     def __cinit__(self, device="cpu"):
@@ -215,11 +222,19 @@ cdef int refuse_replay(Schedule schedule) except -1:
     raise CaptureError("the schedule's capture has not ended", fix="replay it after its `with` block")
 
 
-cdef int op_failed(object code, int64_t status) except -1:
+cdef int op_failed(const rlx_op *op, object code, int64_t status, step=None, int64_t position=0) except -1:
+    cdef rlx_fault fault
     if status == RLX_OP_STOPPED:
         if PyErr_Occurred() != NULL:  # a signal handler raised
             return -1
         raise Error("a signal handler forked during this call, which the child cannot finish", fix="fork between calls")
+    if status == RLX_OP_NO_MEMORY:
+        return out_of_memory(op.call.scratch_bytes, "host")
+    if op.kind == RLX_OP_CAST:
+        fault.lane, fault.values[0] = status - 1, rlx_load_bits(op.operands[1].data, op.cast.src_type, status - 1)
+        raise fault_error(cast_reporter(op), &fault, step, position)
+    if op.call.code.is_generated:
+        raise fault_error(code._reporter, &op.call.run.fault, step, position)
     raise KernelError(
         f"kernel {code.name!r} returned status {status}, and its outputs may be partly written",
         fix="see what that status means in the native function",
@@ -259,8 +274,6 @@ cdef int append(Schedule schedule, const rlx_op *op, code) except -1:
 cdef int record(Schedule schedule, rlx_op *op, Device device, stream, code) except -1:
     cdef int k
     check_recordable(schedule, device, stream, 1)
-    if op.kind == RLX_OP_CAST and rlx_cast_can_fail(op.cast.src_type, op.cast.dst_type, op.cast.mode):
-        raise CaptureError("a cast that can fail cannot be recorded", fix='use mode="saturate" or "unchecked"')
     if device is not CPU:
         for k in range(op.operand_count):
             if <object>op.operands[k].allocation is None:
@@ -322,9 +335,9 @@ cdef inline int replay_on_cpu(Schedule schedule, int64_t times, stream) except -
 
 cdef int replay_failed(Schedule schedule, const rlx_replayed *done) except -1:
     if done.status != RLX_OP_STOPPED:
-        return op_failed(schedule.codes[done.op], done.status)
+        return op_failed(schedule._ops.ops[done.op], schedule.codes[done.op], done.status, done.steps, done.op)
     try:
-        return op_failed(None, done.status)
+        return op_failed(NULL, None, done.status)
     except BaseException as error:
         if done.op >= 0:
             error.add_note(f"The replay stopped in op {done.op} of step {done.steps}, which is partly done.")
@@ -344,8 +357,24 @@ cdef int replay_in_capture(Schedule schedule, int64_t times, Stream stream) exce
     return 0
 
 
-cdef int build_graph(Schedule schedule) except -1:
-    cdef int mode = relax(), result = core.cuda_build_graph(&schedule._ops, schedule._device.context, &schedule.graph)
+cdef int set_steps(Schedule schedule, bint counts, Stream stream) except -1:
+    # See seal.cu. A count starts from zeros.
+    acquire(schedule.steps, stream)
+    return check(cu().cuMemsetD8Async(schedule.steps.data, counts, 1 if counts else 8, stream.handle), "a CUDA memset")
+
+
+cdef int build_graph(Schedule schedule, Stream stream) except -1:
+    cdef rlx_cuda_seal seal = rlx_cuda_seal(NULL, NULL, NULL)
+    cdef rlx_op *op
+    for op in schedule._ops.ops[:schedule._ops.count]:
+        schedule.reads_faults |= op.record != NULL
+        if op.reporter and seal.function == NULL:
+            schedule.steps = allocate_device(schedule._device, 8, stream)
+            track(schedule, schedule.steps)
+            set_steps(schedule, False, stream)
+            seal = rlx_cuda_seal(built_in_kernel(schedule._device, "seal"), op.record, schedule.steps.data)
+    cdef int mode = relax()
+    cdef int result = core.cuda_build_graph(&schedule._ops, schedule._device.context, seal, &schedule.graph)
     counters.cuda_graphs_built += result == 0
     restore(mode)
     return check(result, "building a CUDA graph")
@@ -360,6 +389,8 @@ cdef int launch_graph(Schedule schedule, int64_t times, Stream stream) except -1
         # At every step, since another thread may take a buffer to its own stream between two of them.
         for allocation in schedule.allocations:
             acquire(<Allocation>allocation, stream)
+        if schedule.reads_faults:
+            before_launch(schedule._device, stream.handle)
         result = cu().cuGraphLaunch(schedule.graph, stream.handle)
         check(result, "cuGraphLaunch")
         counters.bytes_to_device += schedule.bytes_to_device
@@ -376,10 +407,14 @@ cdef int replay_on_cuda(Schedule schedule, int64_t times, stream) except -1:
         if in_foreign_capture(queue):
             return replay_in_capture(schedule, times, queue)
         if schedule.graph == NULL:
-            build_graph(schedule)
+            build_graph(schedule, queue)
         try:
+            if times > 1 and schedule.steps is not None:
+                set_steps(schedule, True, queue)
             launch_graph(schedule, times, queue)
         finally:  # the steps before a Ctrl-C are queued all the same
+            if times > 1 and schedule.steps is not None:
+                set_steps(schedule, False, queue)
             for allocation in schedule.pinned:
                 if stream is None:
                     wait_for_host(<Allocation>allocation)

@@ -14,6 +14,7 @@ from rlxbuf.runtime._driver cimport (
     RLX_CUDA_ERROR_NOT_READY,
     cu,
 )
+from rlxbuf.runtime._faults cimport after_wait
 
 from time import perf_counter
 
@@ -48,6 +49,7 @@ cdef class Event:
         cdef int result = ask(self._device, cu().cuEventQuery, self.handle)
         if result != RLX_CUDA_ERROR_NOT_READY:
             check(result, "cuEventQuery")
+            after_wait(self._device, NULL, False)
         return result == 0
 
     def elapsed(self, start):
@@ -281,8 +283,10 @@ cdef int wait_for_stream(Stream stream) except -1:
         raise CaptureError(
             "the host cannot wait for a stream that another library's capture blocks", fix="wait after that capture"
         )
-    return check(ask(stream._device, cu().cuStreamSynchronize, stream.handle), "cuStreamSynchronize")
+    check(ask(stream._device, cu().cuStreamSynchronize, stream.handle), "cuStreamSynchronize")
+    return after_wait(stream._device, stream.handle, False)
 
 
 cdef int wait_for_event(Device device, void *event) except -1:
-    return check(ask(device, cu().cuEventSynchronize, event), "cuEventSynchronize")
+    check(ask(device, cu().cuEventSynchronize, event), "cuEventSynchronize")
+    return after_wait(device, NULL, False)

@@ -35,6 +35,8 @@ _FLAGS = (
     *("-Werror=int-conversion", "-Werror=return-type"),
 )
 _CLANG_FLAGS = ("-fbracket-depth=1024", "-fno-caret-diagnostics")
+# The compilers' faults lie in what these turn off: their vectorisers, and what they know of libm.
+_GENERATED_FLAGS = ("-O2", *_gcc.NO_VECTORS, "-fno-builtin", "-w")
 _LINK = (
     "-shared",
     "-lm",
@@ -57,15 +59,17 @@ _NO_COMPILER_FIX = "install gcc or clang, set CC to a C compiler, or give the pr
 _libraries: WeakValueDictionary[str, Library] = WeakValueDictionary()
 
 
-def load(source: str, *, what: str, is_long: bool = False) -> Library:
+def load(source: str, *, what: str, is_long: bool = False, is_generated: bool = False) -> Library:
     """Compile and load ``source``. ``what`` names it in errors, as in ``"program 'step'"``.
 
-    ``is_long`` says that it is one function of thousands of tokens, once all is inlined.
+    ``is_long`` says that it is one function of thousands of tokens, once all is inlined. ``is_generated`` says that it
+    comes from a Python kernel.
     """
-    build = _Build(source, what, is_long)
+    build = _Build(source, what, is_long, is_generated)
     if any(word.startswith(_NAMES_A_FILE) or word.endswith((".a", ".o", ".so")) for word in build.compiler[1:]):
         return Library(*build.run("shared object"), what)  # not cached: its inputs are unknown
-    flags = (*_FLAGS, *_CLANG_FLAGS, *build.gcc_flags, *_gcc.BUILD_FLAGS, *_target_flags(), *_LINK)
+    flags = (*_FLAGS, *_CLANG_FLAGS, *build.gcc_flags, *build.own_flags, *_gcc.BUILD_FLAGS, *_target_flags(), *_LINK)
+    flags += _gcc.GENERATED_FLAGS
     key = _cache.key(source, build.included, _cpu(), _gcc.GUARDS_VERSION, *_identity(build.compiler), *flags)
     library = _libraries.get(key)
     if library is None:
@@ -164,7 +168,8 @@ def _system_wrappers() -> dict[str, str]:
 class _Build:
     """The runs of the compiler for one source."""
 
-    def __init__(self, source: str, what: str, is_long: bool = False) -> None:
+    def __init__(self, source: str, what: str, is_long: bool = False, is_generated: bool = False) -> None:
+        self.own_flags = _GENERATED_FLAGS if is_generated else ()
         self.gcc_flags = (*_gcc.FLAGS, *(_gcc.LONG_TEXT_FLAGS if is_long else ()))
         self.compiler = _compiler(what)
         self._source, self._what = source, what
@@ -236,6 +241,10 @@ class _Build:
         """Leaves the assembly in the file 0, and returns the warnings. Those of gcc's check follow a form feed."""
         banner = _process.run([[*self.compiler, "--version"]], self._folder)[0].output
         gcc = _gcc.version(banner)
+        if self.own_flags:
+            own = _gcc.GENERATED_FLAGS if gcc is not None else _CLANG_FLAGS if "clang" in banner else ()
+            self._product(self._translate(["-S", *self.own_flags, *own])[0], "0")
+            return ""
         flags = ["-S", *(self.gcc_flags if gcc is not None else _CLANG_FLAGS if "clang" in banner else ())]
         variants = [()] if gcc is None else [_gcc.BUILD_FLAGS, _gcc.CHECK_FLAGS]
         results = self._translate(*([*flags, *variant] for variant in variants))

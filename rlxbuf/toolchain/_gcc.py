@@ -27,6 +27,8 @@ LONG_TEXT_FLAGS = (
     *("--param=vect-epilogues-nomask=0", "--param=max-combine-insns=2", "-fira-algorithm=priority"),
     *("-fno-gcse-after-reload", "-fno-predictive-commoning", "-fno-schedule-insns2"),
 )
+# For the code of Python kernels, which has one operation to a statement and so escapes the parser's rewriting.
+GENERATED_FLAGS = ("-ftrapping-math", "-fno-tree-loop-distribution", "-fno-tree-loop-distribute-patterns")
 BUILD_FLAGS = (
     "-fdump-tree-gimple=stdout",  # each function as it was parsed
     "-fdump-tree-forwprop=stdout",  # each function several times, the last after it has been vectorised

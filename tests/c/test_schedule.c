@@ -28,26 +28,26 @@ static int take_ctrl_c(void) { return 0; }
 static const int32_t value_offset[] = {-1, 0};
 
 /* args: int64_t y[over], int64_t amount. dims: one, which is added too. */
-static int add(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
+static int add(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
+    (void)run;
     for (int64_t i = begin; i < end; i++) ((int64_t *)args[0])[i] += *(int64_t *)args[1] + dims[0];
     return 0;
 }
 
 static int add_until_three(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
     CHECK(is_unlocked, "a native function ran under the interpreter's lock");
-    add(args, dims, begin, end);
+    add(args, dims, begin, end, NULL);
     return *(int64_t *)args[0] == 3 ? -7 : 0;
 }
 
-static int add_slowly(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
+static int add_slowly(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
     usleep(2000);
-    return add(args, dims, begin, end);
+    return add(args, dims, begin, end, run);
 }
 
-enum { BOUNDED, UNBOUNDED, NATIVE };
-#define KERNEL(function, kind)                                                                         \
-    {function, kind == NATIVE, kind == UNBOUNDED, .param_count = 2, .dim_count = 1, .value_bytes = 8, \
-     .value_offset = value_offset}
+enum { BOUNDED, UNBOUNDED };
+#define DECLARED .param_count = 2, .dim_count = 1, .value_bytes = 8, .value_offset = value_offset
+#define KERNEL(function, kind) {function, .is_unbounded = kind, DECLARED}
 
 typedef struct {
     int64_t amount, dim;
@@ -115,7 +115,7 @@ static void test_a_schedule_owns_all_that_its_ops_point_to(void) {
 }
 
 static void test_a_failure_stops_the_replay_at_its_op(void) {
-    static rlx_kernel body = KERNEL(add, BOUNDED), native = KERNEL(add_until_three, NATIVE);
+    static rlx_kernel body = KERNEL(add, BOUNDED), native = {.native = add_until_three, DECLARED};
     int64_t counts[3] = {0};
     rlx_schedule schedule = {0};
     call c;
@@ -149,7 +149,7 @@ static void test_an_endless_replay_stops_between_steps(void) {
 static _Atomic int calls_of_part;
 
 /* Quick while y[0] is 0. */
-static int wait_if_told(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
+static int wait_if_told(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
     if (*(const int64_t *)args[0]) usleep(300);
     calls_of_part += end - begin < dims[0];
     return 0;
@@ -202,8 +202,8 @@ static void check_ranges(const rlx_op *op, char *dst, int64_t outer) {
     CHECK(memcmp(dst, before, RANGED_BYTES), "op %d wrote nothing", op->kind);
 }
 
-static int add_two_at_most(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
-    add(args, dims, begin, rlx_smaller(begin + 2, end));
+static int add_two_at_most(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
+    add(args, dims, begin, rlx_smaller(begin + 2, end), run);
     return (int)(end - rlx_smaller(begin + 2, end));
 }
 
@@ -258,8 +258,8 @@ static void test_the_overlap_check_agrees_with_a_map_of_the_bytes(void) {
 }
 
 /* Takes one index at a time, as a body with loops takes a few. */
-static int add_one_slowly(void *const *args, const int64_t *dims, int64_t begin, int64_t end) {
-    add_slowly(args, dims, begin, begin + 1);
+static int add_one_slowly(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
+    add_slowly(args, dims, begin, begin + 1, run);
     return (int)(end - begin - 1);
 }
 

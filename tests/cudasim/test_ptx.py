@@ -113,6 +113,9 @@ def test_bit_instructions(gpu):
         "top(a)": exactly(lambda x: x.bit_length() - 1, np.uint32, a),
         "__brev(a)": exactly(lambda x: int(f"{x:032b}"[::-1], 2), np.uint64, a),
         "__byte_perm(a, b, c)": exactly(permute, np.uint64, a, b, c),
+        "__dp2a_hi(a, b, c)": exactly(
+            lambda x, y, z: (x & 0xFFFF) * (y >> 16 & 255) + (x >> 16) * (y >> 24) + z, np.uint32, a, b, c
+        ),
         "__funnelshift_l(a, b, c)": exactly(lambda x, y, n: (y << 32 | x) << n % 32 >> 32, np.uint32, a, b, c),
         "__funnelshift_rc(a, b, c)": exactly(lambda x, y, n: (y << 32 | x) >> min(n, 32), np.uint32, a, b, c),
         "bfe(a, 5, 9)": (a.view(np.int32) << 18 >> 23).view(np.uint32),

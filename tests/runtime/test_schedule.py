@@ -78,7 +78,6 @@ AT_ONCE = {
     "getitem": lambda x, host: host[0],
     "setitem": lambda x, host: host.__setitem__(0, 5),
     "decode_from": lambda x, host: host.decode_from(bytes(8)),
-    "failing cast": lambda x, host: rb.empty(2, rb.u8, x.device).cast_from(x),
     "foreign argument": lambda x, host: x.copy_from(np.zeros(2, np.int32)),
     "stream": lambda x, host: x.fill(0, stream=rb.Stream(x.device)),
     "nested capture": lambda x, host: rb.capture(x.device).__enter__(),

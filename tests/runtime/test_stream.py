@@ -134,6 +134,7 @@ def test_work_on_one_stream_adds_no_waits(simulator):
     for each in (stream, foreign(stream.__cuda_stream__()[1])):
         add("cuda").run(x, ones, stream=each)
     assert list(map(simulator.calls, waits)) == before
+    del x, ones, each  # before the stream, which the stand-in does not keep alive
 
 
 def test_a_buffer_keeps_the_foreign_stream_that_last_used_it(cuda):

@@ -125,6 +125,7 @@ def test_code_loads_where_no_folder_allows_execution(monkeypatch):
     assert len(os.listdir("/proc/self/fd")) == open_files
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python cannot load code from memory")
 def test_code_that_the_loader_keeps_is_not_mistaken_for_later_code(monkeypatch):
     monkeypatch.setattr(_library, "_open_from_file", lambda code: os.stat("/nowhere"))
     monkeypatch.setenv("CC", "cc -Wl,-z,nodelete")

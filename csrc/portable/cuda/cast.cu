@@ -1,6 +1,7 @@
 /* The CUDA cast, compiled once per case: RLX_FROM, RLX_TO and RLX_MODE are the values of rlx_type and rlx_mode. */
 #include "../numeric/narrow.h"
 #include "../numeric/scalar.h"
+#include "faults.h"
 
 #define FROM ((rlx_type)(RLX_FROM))
 #define TO ((rlx_type)(RLX_TO))
@@ -182,14 +183,20 @@ RLX_INLINE bool convert(uint64_t source, uint64_t *bits) {
     return convert_any(source, bits) && rlx_cast_can_fail(FROM, TO, MODE);
 }
 
-/* Reading first keeps an array full of bad values from queueing every thread on one address. */
-RLX_INLINE void report(unsigned long long *first_bad, int64_t index) {
-    if ((unsigned long long)index < *(volatile unsigned long long *)first_bad)
+/* A call waits for the index in the scratch, and a replay uses the fault record. Reading first keeps an array full of
+ * bad values from queueing every thread on one address. */
+RLX_INLINE void report(const rlx_launch &launch, const void *src, int64_t index) {
+    unsigned long long *first_bad = (unsigned long long *)launch.scratch;
+    if (launch.record) {
+        const uint64_t value[] = {rlx_load_bits(src, FROM, index)};
+        if (!rlx_is_cancelled(launch, index)) rlx_report(launch, index, 0, value);
+    } else if ((unsigned long long)index < *(volatile unsigned long long *)first_bad) {
         atomicMin(first_bad, (unsigned long long)index);
+    }
 }
 
 /* A thread meets its values in rising order, so it can stop at its first bad one. */
-extern "C" __global__ void rlx_cast_kernel(void *dst, const void *src, long long count, unsigned long long *first_bad) {
+extern "C" __global__ void rlx_cast_kernel(void *dst, const void *src, long long count, const rlx_launch launch) {
     typedef group<FROM_BITS> source_group;
     typedef group<TO_BITS> result_group;
     bool aligned = (uint64_t)src % sizeof(source_group) == 0 && (uint64_t)dst % sizeof(result_group) == 0;
@@ -213,7 +220,7 @@ extern "C" __global__ void rlx_cast_kernel(void *dst, const void *src, long long
             ((result_group *)dst)[first + g * width] = out;
         }
         if (bad >= 0)
-            return report(first_bad, (first + bad / GROUP_VALUES * width) * GROUP_VALUES + bad % GROUP_VALUES);
+            return report(launch, src, (first + bad / GROUP_VALUES * width) * GROUP_VALUES + bad % GROUP_VALUES);
     }
 
     /* The last, partial tile, or all of them if a pointer is misaligned. One thread makes both values of a byte. */
@@ -225,7 +232,7 @@ extern "C" __global__ void rlx_cast_kernel(void *dst, const void *src, long long
         for (int64_t i = tile + threadIdx.x * SHARING; i < end; i += width * SHARING) {
             uint64_t out = 0, bits;
             for (int k = 0; k < SHARING && i + k < end; k++) {
-                if (convert(rlx_load_bits(src, FROM, i + k), &bits)) return report(first_bad, i + k);
+                if (convert(rlx_load_bits(src, FROM, i + k), &bits)) return report(launch, src, i + k);
                 out |= bits << 4 * k;
             }
             ((element *)dst)[i / SHARING] = (element)out;

@@ -18,4 +18,7 @@ static_assert(sizeof(int64_t) == 8, "rlxbuf needs an LP64 platform");
 #define RLX_INLINE static inline __attribute__((always_inline, unused))
 #endif
 
+/* For sizes such as (n - 1) // 2. */
+RLX_INLINE int64_t rlx_floor_divide(int64_t a, int64_t b) { return a / b - (a % b && (a ^ b) < 0); }
+
 #endif

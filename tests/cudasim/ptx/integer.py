@@ -96,6 +96,15 @@ def _dot_product(e: Emitter, ins: Instruction) -> None:
     e.write(ins.operands[0], " + ".join([c, *terms]))
 
 
+@handlers.on("dp2a")
+def _dot_product_of_halves(e: Emitter, ins: Instruction) -> None:
+    first = 16 * (ins.take("lo", "hi") == "hi")
+    a, b, c = e.sources(ins, "u32")
+    a_half, b_byte = f"{ins.types[0][0]}16", f"{ins.types[1][0]}8"
+    terms = [f"({a_half})({a} >> {16 * k}) * ({b_byte})({b} >> {first + 8 * k})" for k in range(2)]
+    e.write(ins.operands[0], " + ".join([c, *terms]))
+
+
 @handlers.on("shl", "shr")
 def _shift(e: Emitter, ins: Instruction) -> None:
     value, count, bits = e.read(ins.operands[1], ins.type), e.read(ins.operands[2], "u32"), BITS[ins.type]

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def ways(cuda):
+    return "interpret", "cpu", cuda
