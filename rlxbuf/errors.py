@@ -83,8 +83,8 @@ class KernelError(Error, RuntimeError):
 class LaneError(KernelError):
     """A Python kernel failed at line ``lineno`` of ``filename``.
 
-    ``lane`` is the lowest lane that failed: a tuple if lanes have several indices. ``step`` counts a replay's steps from
-    0, and is None outside one.
+    ``lane`` is the lowest lane that failed: a tuple if lanes have several indices. ``step`` counts a replay's steps
+    from 0, and is None outside one.
     """
 
     __module__ = "rlxbuf"

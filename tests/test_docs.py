@@ -4,12 +4,14 @@ import ast
 import contextlib
 import inspect
 import io
+import linecache
 import re
 from pathlib import Path
 
 import pytest
 
 import rlxbuf as rb
+from rlxbuf import lang
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,9 +28,11 @@ def test_examples_run_and_print_what_their_comments_say(page, cuda, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__docs__"}
     try:
-        for code in examples(page):
+        for number, code in enumerate(examples(page)):
+            name = f"{page.name}, example {number}"
+            linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name  # as a notebook does
             with contextlib.redirect_stdout(io.StringIO()) as printed:
-                exec(compile(code, page.name, "exec"), namespace)
+                exec(compile(code, name, "exec"), namespace)
             for promised in re.findall(r"^\s*print\(.*\)  # (.*)$", code, re.M):
                 assert promised in printed.getvalue()
     finally:
@@ -82,5 +86,5 @@ def test_every_public_name_has_a_docstring_and_a_signature():
 
 def test_the_reference_lists_every_public_name():
     words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
-    names = [*PUBLIC, *(name.partition(".")[2] or name for name, _ in public_callables())]
+    names = [*PUBLIC, *lang.__all__, *(name.partition(".")[2] or name for name, _ in public_callables())]
     assert [name for name in names if name not in words] == []

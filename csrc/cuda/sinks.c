@@ -24,7 +24,8 @@ static int queue_launch(rlx_cuda_sink *sink, const rlx_cu_kernel_node *k) {
 }
 
 int rlx_cuda_queue(const rlx_op *op, void *stream) {
-    rlx_cuda_sink sink = {queue_copy, queue_set, queue_launch, .stream = stream, .serial = op->record ? next_serial++ : 0};
+    rlx_cuda_sink sink = {queue_copy, queue_set, queue_launch, .stream = stream};
+    if (op->record) sink.serial = next_serial++;
     return rlx_cuda_lower(op, &sink);
 }
 

@@ -49,12 +49,13 @@ class Updates:
     def take(self, memory: Memory, accesses: list[Access]) -> bool:
         """Whether ``memory`` is only ever updated in one way. If so, this notes the statements to replace."""
         pairs = list(zip(accesses[::2], accesses[1::2], strict=False))
-        steps = [step for pair in pairs if (step := self._step(*pair))]
+        steps = [found for pair in pairs if (found := self._step(*pair))]
         if 2 * len(steps) != len(accesses) or len({_KINDS[step.op] for step, _ in steps}) > 1:
             return False
         for (load, store), (step, term) in zip(pairs, steps, strict=True):
             write, kind = store.statement, _KINDS[step.op]
             _check_type(memory, kind, term, write.at)
+            detail: Sum | Memory
             if kind == "add" and memory.type in FLOATS:
                 op, detail = "sum", self._sum(memory, store)
             else:

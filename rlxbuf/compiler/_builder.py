@@ -49,7 +49,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "count": lambda start, stop, step: len(range(start, stop, step)),
     "to_float": float,
 }
-_ROUNDINGS = {"trunc": math.trunc, "floor": math.floor, "ceil": math.ceil, "rint": round}
+_ROUNDINGS: dict[str, Callable[..., int]] = {"trunc": math.trunc, "floor": math.floor, "ceil": math.ceil, "rint": round}
 _SIZE_OPS = {"+": "add", "-": "sub", "*": "mul", "//": "floordiv"}
 
 

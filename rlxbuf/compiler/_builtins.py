@@ -30,6 +30,7 @@ _FIXES = {
 
 
 def call(front: Expressions, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
+    function: Callable[..., Value]
     if isinstance(callee, DType):
         name, function = str(callee), lambda front, x, /: _cast(front, x, callee)
     elif isinstance(callee, Method):

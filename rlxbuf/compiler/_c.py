@@ -72,7 +72,7 @@ def combined(how: str, kind: str, old: str, term: str) -> str:
 
 
 class Writer:
-    """Writes the functions of one source file. A function declares all its variables first, since it jumps over them."""
+    """Writes the functions of one source file. Each declares its variables first, since it jumps over them."""
 
     def __init__(self, code: Code) -> None:
         self.code, self.sites = code, list[Site]()
@@ -129,7 +129,8 @@ class Writer:
         return self._names.setdefault(thing, f"{letter}{len(self._names)}")
 
     def declare(self, kind: str, name: str, count: int | None = None) -> str:
-        self._declared[kind][name if count is None else f"{name}[{max(count, 1)}]"] = None
+        start = " = 0" * (kind == "bool")  # `a && b` may name a b that was skipped, and gcc then reads it all the same
+        self._declared[kind][f"{name}{start}" if count is None else f"{name}[{max(count, 1)}]"] = None
         return name
 
     def define(self, var: Var | Cell) -> str:
@@ -164,7 +165,8 @@ class Writer:
     def element(self, memory: Memory, offset: str, base: str = "") -> str:
         """An aligned element, as something that can be assigned to."""
         if memory.is_local and not memory.whole:  # declared in its own type, so that it can live in registers
-            return f"{self.declare(memory.raw, self.name(memory, 'a'), memory.local_bytes * 8 // width(memory.raw))}[{offset}]"
+            count = memory.local_bytes * 8 // width(memory.raw)
+            return f"{self.declare(memory.raw, self.name(memory, 'a'), count)}[{offset}]"
         if memory.whole:
             return f"*({memory.raw} *)({base or self.base(memory)} + {offset} + {memory.offset})"
         return f"(({memory.raw} *){base or self.base(memory)})[{offset}]"
@@ -381,14 +383,13 @@ class Writer:
             self.line(f"{when}for (i64 k = 0; k < {size}; k++) own{number}[k] = ({kind})-0.0;")
 
     def add_total(self, number: int, total: str) -> None:
-        """Adds the total of a Sum's element ``k`` to the buffer. One that no lane reached is -0.0, and is left alone."""
+        """Adds the total of a Sum's element ``k`` to the buffer. One that no lane reached is -0.0, and is skipped."""
         memory, bits = self.code.sums[number].memory, width(self.code.sums[number].memory.type)
         bases = [each.args[0] for each in self.code.find("sum") if each.detail is self.code.sums[number]]
         base = self.value(bases[0]) if bases and isinstance(bases[0], Const) else f"*base{number}"
         offset = f"{base} + k * {bits // 8 if memory.whole else 1}"
-        self.line(
-            f"if (rlx_f{bits}_as_u{bits}({total}) != (u{bits})1 << {bits - 1}) {self.element(memory, offset)} += {total};"
-        )
+        is_reached = f"rlx_f{bits}_as_u{bits}({total}) != (u{bits})1 << {bits - 1}"
+        self.line(f"if ({is_reached}) {self.element(memory, offset)} += {total};")
 
     def entry_of(self, entries: Memory, position: str) -> str:
         return f"(u64){self._load(entries, position)}"

@@ -91,9 +91,8 @@ class _Cpu(Writer):
         self.line("return RLX_FAULTED;")
         count = len(self.code.params)
         pointers = "".join(f", char *__restrict__ p{k}" for k in range(count))
-        self.end_function(
-            f"static __attribute__((noinline)) int {name}_of(const i64 *dims, i64 begin, i64 end, rlx_run *run{pointers})"
-        )
+        formals = f"const i64 *dims, i64 begin, i64 end, rlx_run *run{pointers}"
+        self.end_function(f"static __attribute__((noinline)) int {name}_of({formals})")
         self.line(f"return {name}_of(dims, begin, end, run{''.join(f', args[{k}]' for k in range(count))});")
         self.end_function(f'__attribute__((visibility("default"))) int {name}({_FORMALS})')
 

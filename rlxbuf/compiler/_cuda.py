@@ -132,7 +132,7 @@ class _Cuda(Writer):
             self.line("break;")
 
     def _add_totals(self, first_phase: int) -> int:
-        """A warp for each element. Two Sums may reach one element, so each has a phase, unless one warp does them all."""
+        """A warp for each element. Two Sums may reach one, so each has a phase, unless one warp does them all."""
         code, are_own = self.code, self.code.sum_block == OWN_SUMS_BLOCK
         blocks = f"({self.size(product(code.over))} + {code.sum_block - 1}) / {code.sum_block}"
         for number, each in enumerate(code.sums):

@@ -207,7 +207,7 @@ class Expressions(Joins):
     def table(self, items: tuple[Value, ...]) -> View | None:
         """A tuple of literals, or of such tuples of one length, as constant memory."""
         if id(items) not in self._tables:
-            sizes, level = [], [items]
+            sizes, level = [], list[Value]([items])
             while level and all(isinstance(each, tuple) and len(each) == len(level[0]) for each in level):
                 sizes.append(len(level[0]))
                 level = [item for each in level for item in each]
@@ -245,7 +245,9 @@ class Expressions(Joins):
 
     def parts(self, row: Row, count: int) -> list[Row]:
         rest = [Axis(Const(0), size) for size in row.shape[1:]]
-        return [self.select(row, [Axis(Const(index)), *rest]) for index in range(count) if self.tick() is None]
+        for _ in range(count):
+            self.tick()
+        return [self.select(row, [Axis(Const(index)), *rest]) for index in range(count)]
 
     def _chosen(self, items: Iterable[Value], place: Var) -> Value:
         first, *rest = items

@@ -144,7 +144,7 @@ class Facts:
             self._facts[max(atoms)] = (*old[:2], *old[2:][-_NEWEST_FACTS:], form)  # the first two come with the atom
 
     def _without(self, goal: Form, atom: int) -> Iterator[tuple[Form, int]]:
-        """Forms that lack the atom, each with a number d such that d * goal is at least that form."""
+        """Forms with less of the atom, each with a number d such that d * goal is at least that form."""
         factor = goal.factor_of(atom)
         if factor is None:
             return
@@ -152,7 +152,11 @@ class Facts:
         sign = 1 if low >= 0 else -1 if high <= 0 else 0
         for fact in reversed(self._facts.get(atom, ())):
             theirs = fact.factor_of(atom)
-            if theirs == factor:
+            if (
+                theirs is not None
+                and theirs.terms.items() <= factor.terms.items()
+                and (theirs == factor or not theirs.number)
+            ):
                 yield goal - fact, 1
             elif theirs is not None and (theirs.number or 0) * sign > 0:
                 divisor = abs(theirs.number or 0)

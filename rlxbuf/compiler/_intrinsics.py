@@ -50,7 +50,7 @@ def bitcast(x: Any, dtype: Any) -> Any:
     return _numpy().asarray(x).view(_numpy_dtype(dtype))[()]
 
 
-def cast(x: Any, dtype: Any, mode: str = "checked") -> Any:
+def cast(x: Any, dtype: Any, mode: Any = "checked") -> Any:
     """``x`` as a value of ``dtype``, converted as ``Buffer.astype`` does in this mode."""
     from rlxbuf.buffer._create import array
 

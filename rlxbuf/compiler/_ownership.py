@@ -67,7 +67,7 @@ def _check_bytes(build: Builder, owners: Owners, memory: Memory, found: list[Acc
         if owners.unknown_lanes(first(axis + 1), paired_axis=axis) or (constant(even) or 0) % 2:
             build.at.refuse(
                 f"{memory.name} holds {memory.type}, two values to a byte, so neighbouring lanes would write one byte",
-                f"let each lane write whole bytes: {memory.name}[2 * i] and {memory.name}[2 * i + 1], or rows of even length",
+                "let each lane write whole bytes: the values at 2 * i and 2 * i + 1, or rows of even length",
             )
     if constant(even) is None:
         text = f"{memory.name} has rows of {{0}} {memory.type} values, so two lanes would write one byte"

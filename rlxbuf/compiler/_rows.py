@@ -195,7 +195,7 @@ class RowBuilder(Builder):
                         f"this row comes from {memory.name}, which may have been written since",
                         "make a local array with rl.zeros, and assign to its elements, as in row[:] = ..."
                         if standin.is_copy
-                        else f"write to {memory.name} after the last use of the row, or store the row in a buffer first",
+                        else f"write to {memory.name} after the last use of the row, or store the row first",
                     )
         for standin, at in self._changed_copies:
             if standin.sources:

@@ -52,6 +52,7 @@ class Walk(Facts):
                 self.atoms[form.atom].changes = SETUP
         for size in sizes:
             self.assume(self.form(size))
+            self.assume(as_form(limits("i64")[1]) - self.form(size))
         for axis, var in enumerate(code.inputs):
             self._forms[var] = self._atom("lane", (), axis, LANE, (0, MAX_DIM) if code.over else _range_of(var.type))
             if code.over:
@@ -86,6 +87,9 @@ class Walk(Facts):
             or _is_inside(self.range(form), limits(var.type))
         ):
             return form
+        is_of_sizes = all(self.atoms[atom].op in ("dim", "lane", "pass") for atom in form.atoms())
+        if is_of_sizes and self.proves(form) and self.proves(as_form(limits(var.type)[1]) - form):
+            return form
         return self._atom("wrapped", (form,), None, max(self.changes(form), CALL), limits(var.type))
 
     # Conditions
@@ -119,7 +123,7 @@ class Walk(Facts):
         return [(arg, is_true) for arg in made.args] if is_all else None
 
     def _leaves(self, test: Var, is_true: bool) -> list[tuple[Var, bool]]:
-        found, pending = [], [(test, is_true)]
+        found, pending = list[tuple[Var, bool]](), [(test, is_true)]
         while pending and len(found) < 64:
             found.append(pending.pop())
             pending += (self._parts(*found[-1]) or [])[::-1]
@@ -208,7 +212,13 @@ class Walk(Facts):
         kinds = var.type, position, *(arg.type for arg in args)
         atom = self._atom(op, operands, (detail, kinds), max(self.changes(*operands), CALL), span)
         if var.type not in (*FLOATS, "bool") and not any(arg.type in FLOATS for arg in args):
-            for fact in self._facts_of(op, atom, operands, span):
+            kept = [  # an operand may change on its way to the result's type
+                _is_inside(self.range(form), span) or (not isinstance(arg, Const) and limits(arg.type) == span)
+                for arg, form in zip(args, operands, strict=True)
+            ]
+            for fact in (
+                self._facts_of(op, atom, operands, span) if all(kept[op == "select" :]) or op == "count" else ()
+            ):
                 self.assume(fact)
         elif op == "cast" and var.stored_as:
             self._limit(atom, _range_of(var.stored_as))
@@ -259,9 +269,6 @@ class Walk(Facts):
         return form if is_small else None
 
     def _facts_of(self, op: str, atom: Form, operands: tuple[Form, ...], span: Range) -> list[Form]:
-        ranges = [*map(self.range, operands)]
-        if not all(_is_inside(each, span) for each in ranges[op == "select" :]) and op != "count":
-            return []  # an operand may change on its way to the result's type
         a, b = operands[-2:] if len(operands) > 1 else operands * 2
         (a_low, a_high), (b_low, b_high) = self.range(a), self.range(b)
         if op == "shr" and b.number is not None and 0 <= b.number < 64:

@@ -111,7 +111,7 @@ class _Inference:
         if value.is_count and old.type == "u64":
             return False
         joined = _holding(old, new, True) if old.type else new
-        return self._record(holder, _Known("u64") if joined == ("int", {"u64"}) else joined)
+        return self._record(holder, _Known("u64") if joined == _Known("int", frozenset(["u64"])) else joined)
 
     def settle(self, statement: Statement) -> Any:
         """Types what the statement defines. Returns that thing if its type has changed."""

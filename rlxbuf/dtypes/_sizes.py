@@ -156,10 +156,11 @@ def substitute(size: AnySize, known: Mapping[str, AnySize]) -> AnySize:
 def solve(size: AnySize, total: int) -> tuple[str, int] | None:
     """The one name in ``size``, and the only value at which ``size`` can be ``total``; None if that is unclear."""
     while isinstance(size, Size):
-        if size.op != "//" and isinstance(size.right, int):
-            size, op, number = size.left, size.op, size.right
-        elif size.op != "//" and isinstance(size.left, int):
-            size, op, number = size.right, "from" if size.op == "-" else size.op, size.left
+        left, op, right = size.left, size.op, size.right
+        if op != "//" and isinstance(right, int):
+            size, number = left, right
+        elif op != "//" and isinstance(left, int):
+            size, op, number = right, "from" if op == "-" else op, left
         else:
             return None
         if op == "*" and number == 0:

@@ -1,7 +1,7 @@
 """Builds the Program of a fused stage, as the compiler's IR.
 
-Values travel as their bits, so `where` keeps NaN payloads, and only a comparison sees a value's own type. The code holds
-no constant of the user's and no size but those of broadcasts, so it serves other graphs too.
+Values travel as their bits, so `where` keeps NaN payloads, and only a comparison sees a value's own type. The code
+holds no constant of the user's and no size but those of broadcasts, so it serves other graphs too.
 """
 
 from __future__ import annotations

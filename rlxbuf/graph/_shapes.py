@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from typing import TypeAlias
 
     from rlxbuf.dtypes._dtype import DType
-    from rlxbuf.dtypes._sizes import AnySize as Dim
+    from rlxbuf.dtypes._sizes import AnySize
 
+    Dim: TypeAlias = AnySize
     Shape: TypeAlias = tuple[Dim, ...]
 
 
@@ -29,10 +30,8 @@ def parse(shape: object, what: str, *, lowest: int = 0) -> Shape:
         raise ShapeError(f"{what}: the shape has rank {len(given)}", fix=f"use at most {MAX_RANK} axes")
     given = tuple(map(_sizes.plain, given))
     sizes = tuple(size if isinstance(size, str | Size) else as_int(size, f"{what}: the shape") for size in given)
-    if not all(
-        size.isidentifier() if isinstance(size, str) else type(size) is Size or lowest <= size < 1 << 63
-        for size in sizes
-    ):
+    are_names = all(size.isidentifier() for size in sizes if isinstance(size, str))
+    if not are_names or not all(lowest <= size < 1 << 63 for size in sizes if isinstance(size, int)):
         raise ShapeError(
             f"{what}: the shape has a negative or oversized size, or a name that is no identifier",
             fix='use 0 to 2**63 - 1, or a name such as "n"',

@@ -11,6 +11,7 @@ from typing import Any
 
 from rlxbuf.compiler import _numbers
 from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK
+from rlxbuf.compiler._builder import constant
 from rlxbuf.compiler._ir import NARROW_FLOATS, Code, Const, Memory, Var, width
 from rlxbuf.compiler._python import HELPERS, Script, routine_function
 from rlxbuf.compiler._rows import Computed, View
@@ -185,15 +186,7 @@ class Call:
         if memory.type == "record":
             assert memory.dtype is not None
             start = offset if memory.whole else offset * memory.dtype.itemsize
-            rank = len(memory.sizes)
-            return {
-                name: self.read(
-                    part,
-                    start,
-                    [(size, stride.value) for size, stride in zip(part.sizes[rank:], part.strides[rank:], strict=True)],
-                )  # type: ignore[attr-defined,misc]
-                for name, part in memory.fields.items()
-            }
+            return {name: self.read(part, start, _own_axes(part, memory)) for name, part in memory.fields.items()}
         value = self._array(memory)[offset]
         if memory.type in NARROW_FLOATS:
             return Single(routine_function(f"from_{memory.type}")(value)[0])
@@ -225,6 +218,11 @@ class Call:
             (self._shown(axis.size, numbers), axis.step * stride) for axis, stride in pairs if axis.size is not None
         ]
         return self.read(value.memory, offset, axes)
+
+
+def _own_axes(field: Memory, record: Memory) -> list[tuple[int, int]]:
+    pairs = zip(field.shape, field.strides, strict=True)
+    return [(constant(size), constant(stride)) for size, stride in pairs][len(record.shape) :]
 
 
 def _as_shown(value: Any, kind: str) -> Any:

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any, Self, TypeAlias
 
-    from rlxbuf.dtypes._sizes import AnySize as Dim
+    from rlxbuf.dtypes._sizes import AnySize
 
+    Dim: TypeAlias = AnySize
     Grid: TypeAlias = int | Sequence[int]
 
 MAX_THREADS = 1024

@@ -91,7 +91,7 @@ cdef class Signature:
             else:
                 self.value_offset[k] = -1
                 launch_bytes = aligned(launch_bytes, 8) + 8
-        launch_bytes = aligned(launch_bytes, 8) + 8 * self.dim_count + (sizeof(rlx_launch) if largest < INT64_MAX else 0)
+        launch_bytes = aligned(launch_bytes, 8) + 8 * self.dim_count + sizeof(rlx_launch) * (largest < INT64_MAX)
         if max(launch_bytes, value_bytes) > RLX_MAX_PARAM_BYTES:
             raise ProgramError(
                 f"the parameters of program {name!r} take {launch_bytes} bytes, of {<int>RLX_MAX_PARAM_BYTES} allowed",

@@ -1,5 +1,7 @@
 """Kernels in Python: write the code for one lane, and run it on the CPU, on CUDA or in the interpreter."""
 
+# ruff: noqa: F401
+
 from rlxbuf.compiler._intrinsics import all, any, argmax, bitcast, cast, clip, fma, max, min, sum, where, zeros
 from rlxbuf.dtypes._dtype import BUILT_IN as _TYPES
 from rlxbuf.dtypes._sizes import Dim

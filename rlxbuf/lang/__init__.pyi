@@ -1,4 +1,5 @@
 # A kernel's annotations are not types in Python's sense. These stand-ins let a type checker accept them.
+# mypy: allow-subclassing-any
 import builtins
 from typing import Annotated as Distinct
 from typing import Annotated as In

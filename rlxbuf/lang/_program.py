@@ -158,7 +158,7 @@ def _made(main: Function, params: tuple[Parameter, ...], over: tuple[AnySize, ..
     if where is not None and (mask is None or mask.shape != over or str(mask.dtype) not in MASK_TYPES):
         at.refuse(
             f"where={where!r:.80} names no mask with one entry for each lane",
-            f"name a parameter declared as In[rl.bool, {', '.join(map(str, over))}]; an InOut or other numbers work too",
+            f"name a parameter declared as In[rl.bool, {', '.join(map(str, over))}]; InOut and numbers work too",
         )
     code = _passes.checked(main, params, over, where)
     declarations = [(param.name, param.role, param.dtype, param.shape, param.literal) for param in params]

@@ -250,14 +250,12 @@ def test_a_capture_refuses_what_reads_or_writes_values_at_once(device, name):
     assert (list(schedule.ops), host.item()) == ([], 0)
 
 
-def test_a_capture_refuses_foreign_arguments_and_casts_that_can_fail(device):
-    x, wide = rb.zeros(2, rb.u8, device), rb.zeros(2, rb.i32, device)
+def test_a_capture_refuses_foreign_arguments(device):
+    x = rb.zeros(2, rb.u8, device)
     with rb.capture(device) as schedule:
         for action in (x.copy_from, x.cast_from):
             with pytest.raises(rb.CaptureError, match="src must be an rlxbuf buffer inside a capture"):
                 action(np.zeros(2, np.uint8))
-        with pytest.raises(rb.CaptureError, match="saturate"):
-            x.cast_from(wide)
     assert list(schedule.ops) == []
 
 

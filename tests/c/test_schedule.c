@@ -150,6 +150,7 @@ static _Atomic int calls_of_part;
 
 /* Quick while y[0] is 0. */
 static int wait_if_told(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
+    (void)run;
     if (*(const int64_t *)args[0]) usleep(300);
     calls_of_part += end - begin < dims[0];
     return 0;
@@ -292,6 +293,47 @@ static void *run_ranges(void *id) {
     return id;
 }
 
+enum { FAULT_LANES = 1 << 20, COPY_BYTES = 64 };
+static int64_t bad_lanes[2];
+
+/* As a Python kernel: it counts its lanes in y[0], and fails at the bad ones. */
+static int count_lanes(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
+    volatile int64_t *count = run->copies ? (void *)run->copies : args[0];
+    for (int64_t i = begin; i < end; i++) {
+        if (i == bad_lanes[0] || i == bad_lanes[1]) return run->fault.lane = i, RLX_FAULTED;
+        *count += dims[0];
+    }
+    return begin % 32 ? RLX_GAVE_UP : 0;
+}
+
+static int start_count(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
+    (void)args, (void)dims, (void)begin, (void)end;
+    return (int)(*(int64_t *)run->copies = 0);
+}
+
+static int merge_count(void *const *args, const int64_t *dims, int64_t begin, int64_t end, rlx_run *run) {
+    (void)dims, (void)begin, (void)end;
+    *(int64_t *)args[0] += *(int64_t *)run->copies;
+    return 0;
+}
+
+static void test_threads_update_their_own_copies_and_find_the_lowest_fault(void) {
+    static rlx_kernel code = {count_lanes, .is_generated = 1, .lane_multiple = 32, DECLARED,
+                              .hooks = {[RLX_START_COPIES] = start_count, [RLX_MERGE_COPIES] = merge_count}};
+    rlx_set_num_threads(4);
+    for (int64_t trial = 0; trial < 12; trial++) {
+        int64_t y = 0, lowest = trial % 3 ? FAULT_LANES - 70001 * trial : -1;
+        rlx_run run = {0};
+        call c;
+        make_call(&c, &code, &y, FAULT_LANES, 0, 1);
+        c.op.call.run = &run, c.op.call.copy_bytes = COPY_BYTES;
+        bad_lanes[0] = lowest, bad_lanes[1] = lowest < 0 ? -1 : lowest + 30000;
+        int64_t outcome = rlx_op_run(&c.op);
+        if (lowest < 0) CHECK(outcome == 0 && y == FAULT_LANES, "%lld lanes were counted", (long long)y);
+        else CHECK(outcome == RLX_FAULTED && run.fault.lane == lowest, "lane %lld", (long long)run.fault.lane);
+    }
+}
+
 int main(int argc, char **argv) {
     rounds = is_quick(argc, argv) ? 4 : 20;
     rlx_simd_select(NULL);
@@ -308,6 +350,7 @@ int main(int argc, char **argv) {
     test_a_long_body_stops_and_no_index_runs_twice();
     run_ranges(NULL);
     on_threads(CALLERS, run_ranges, NULL);
+    test_threads_update_their_own_copies_and_find_the_lowest_fault();
     printf("ops and schedules pass\n");
     return 0;
 }

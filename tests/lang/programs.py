@@ -11,7 +11,8 @@ PROMOTED = {  # the pairs whose arithmetic has this type, in NumPy too
     "u64": [("u32", "u64")],
     "f64": [("f32", "f64"), ("i32", "f64"), ("i64", "f64")],
 }
-ELEMENTARY = ["sin", "cos", "tan", "exp", "log", "tanh", "atan", "asin", "acos", "log1p", "expm1", "sinh", "log2", "cbrt", "erf"]
+ELEMENTARY = ["sin", "cos", "tan", "exp", "log", "tanh", "atan", "asin", "acos", "log1p", "expm1", "sinh", "log2"]
+ELEMENTARY += ["cbrt", "erf"]
 RECORD = "rb.struct('P', x=f32, tag=u8, pos=(f64, 2), k=i32)"
 FIELDS = {"x": "f32", "tag": "u8", "pos[0]": "f64", "pos[1]": "f64", "k": "i32"}
 
@@ -122,7 +123,8 @@ class Generator:
         if form == 5:
             return f"{self.param('t', 'In', stored, ('q',))}[{self.index('q', depth - 1)}]"
         if form == 6:
-            return f"{self.param('w', 'In', stored, (*self.over, self.width))}[{lane}, {self.index(self.width, depth - 1)}]"
+            name = self.param("w", "In", stored, (*self.over, self.width))
+            return f"{name}[{lane}, {self.index(self.width, depth - 1)}]"
         if form == 7 and len(self.over) == 1:
             name, shift = self.param("x", "In", stored, self.over), rng.choice([1, 2, 17])
             safe = [f"{name}[(i + {shift}) % n]", f"({name}[i - {shift}] if i >= {shift} else {name}[i])"]
@@ -316,9 +318,8 @@ class Generator:
                 source = self.param("w", "In", stored, (*self.over, self.width))
                 line(f"    {element} = {source}[{self.lane}, {name}_]")
                 more[element] = loaded(stored)
-                line(
-                    f"    {self.param('r', 'InOut', stored, (*self.over, self.width))}[{self.lane}, {name}_] = {element}"
-                )
+                target = self.param("r", "InOut", stored, (*self.over, self.width))
+                line(f"    {target}[{self.lane}, {name}_] = {element}")
             self.inner(indent, depth, **more)
         self.loops -= 1
 

@@ -178,17 +178,22 @@ def test_a_thread_whose_kernel_was_skipped_hears_of_the_fault_too(simulator):
     bad, good, y = (rb.array(values, "i64", "cuda") for values in ([5, 5], [1, 0], [7, 7]))
     launched, found = threading.Event(), threading.Event()
 
+    def wait(call):
+        with pytest.raises(rb.LaneError) as caught:
+            call()
+        errors.append(str(caught.value))
+
     def other():
         program(good, y)
         launched.set()
         found.wait()
-        errors.append(str(pytest.raises(rb.LaneError, rb.array, y).value))
+        wait(lambda: rb.array(y))
 
     program(bad, rb.empty(2, "i64", "cuda"))
     thread = threading.Thread(target=other)
     thread.start()
     launched.wait()
-    errors.append(str(pytest.raises(rb.LaneError, rb.synchronize).value))
+    wait(rb.synchronize)
     found.set()
     thread.join()
     assert errors == [errors[0]] * 2

@@ -224,3 +224,12 @@ def test_the_floating_point_state_of_the_caller_changes_nothing(run_python):
         print(run(program, x=x)["x"].tolist() == wanted)
     """
     assert run_python(source) == "True"
+
+
+def test_a_skipped_operand_leaves_no_stray_bits_in_a_bool():
+    body = "y[i] = not x[i] or not (0.0 <= f[i] >= 1e-3)\nif f[i] > 9: z[i] = f[i] * 3"
+    program = kernel("x: In[rl.bool, n], f: In[f32, n], y: Out[rl.bool, n], z: Out[f32, n]", body)
+    assert (
+        run(program, x=np.zeros(7, bool), f=F32([1] * 7), y=np.zeros(7, bool), z=F32([0] * 7))["y"].tobytes()
+        == b"\1" * 7
+    )

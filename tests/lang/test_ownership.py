@@ -9,6 +9,7 @@ from lang.support import fault, kernel, load, run
 import rlxbuf as rb
 
 PARAMS = "x: In[i64, n], y: InOut[i64, q], z: InOut[i64, m, n], slot: Distinct[i32, n], f: InOut[f32, q], a: int"
+PARAMS += ", flat: Out[u8, n * m]"
 USES = {
     "y[i] = y[i] + 1": "y: owned",
     "y[i + 1] = 1": "y: owned",
@@ -18,7 +19,7 @@ USES = {
     "for k in range(m): y[i * m + k] = k": "y: owned",
     "for k in range(m): y[k * n + i] = k": "y: owned",
     "y[4 * i : 4 * i + 4] = 1": "y: owned",
-    "y[i * m : (i + 1) * m] = 1": "y: owned",
+    "flat[i * m : (i + 1) * m] = 1": "flat: owned",
     "z[x[i], i] = z[0, i]": "z: owned",
     "z[i % m, i // m] = 1": "z: owned",
     "if i == 0: y[3] = 1": "y: owned",

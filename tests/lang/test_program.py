@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -67,7 +68,7 @@ def differences():
     yield rb.Program("k", params, over=(2 * n - 5) // 2 + 3, body="y[i] = x[i + 1] - x[i];")
 
 
-@pytest.mark.parametrize("program", differences(), ids=["Python", "C"])
+@pytest.mark.parametrize("program", [*differences()], ids=["Python", "C"])
 def test_sizes_may_be_expressions_which_every_call_checks(program, device):
     x = rb.array([1, 4, 9], "f32", device)
     buffers = program.zeros(device, n=2) | {"x": x}
@@ -242,3 +243,11 @@ def test_a_dtype_can_be_called_outside_a_kernel():
         0x3F800000,
         2**-54,
     )
+
+
+def test_the_manuals_kernels_satisfy_a_type_checker(tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (HERE.parents[1] / "docs/language.md").read_text(), re.S)
+    (tmp_path / "mine.py").write_text(examples[0] + "reveal_type(spin)\n")
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "mine.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "Program" in done.stdout) == (0, True), done.stdout

@@ -12,7 +12,8 @@ from lang.support import kernel, load
 import rlxbuf as rb
 from rlxbuf import lang as rl
 
-PARAMS = "x: In[f32, n], y: Out[f32, n], r: InOut[f32, n, m], c: InOut[i32, n], w: In[u64, n], p: InOut[P, n], s: In[f32, n, 3]"
+PARAMS = "x: In[f32, n], y: Out[f32, n], r: InOut[f32, n, m], c: InOut[i32, n], w: In[u64, n]"
+PARAMS += ", p: InOut[P, n], s: In[f32, n, 3]"
 OUTSIDE = {"P": rb.struct("P", a="f32", b="i32"), "LIST": [1], "ARRAY": np.ones(2), "np": np, "DICT": {}}
 OUTSIDE |= {"random": random, "anonymous": lambda: 1, "HUGE": tuple(range(70_000))}
 BEFORE = """

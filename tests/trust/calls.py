@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import rlxbuf as rb
+from rlxbuf import lang as rl
 
 POINT = rb.struct("Point", tag=rb.u8, x=rb.f64, v=(rb.f32, 3))
 PARAMS = [rb.In("a", rb.f32, "n"), rb.In("b", rb.f32, "n"), rb.Out("c", rb.f32, "n")]
@@ -14,6 +15,13 @@ ADD = rb.Program("add", PARAMS, body="c[i] = a[i] + b[i];")
 COPY = rb.Program("same", [rb.In("a", rb.u32, "n"), rb.Out("c", rb.u32, "n")], body="c[i] = a[i];")
 SCALE = rb.Program("scale", [rb.InOut("x", rb.f32, "n"), rb.Scalar("k", rb.f32)], body="x[i] *= k;")
 TYPED = ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64"]
+n = rl.Dim("n")
+
+
+@rl.program(over=n)
+def SHIFT(i, x: rl.InOut[rb.f32, n], count: rl.InOut[rb.i32, 1], by: rb.f32):
+    x[i] += by
+    count[0] += 1
 
 
 def record(device, *calls):
@@ -84,6 +92,12 @@ def valid_calls(device):
         ),
         "Program.compile": (ADD.compile, [device], {}),
         "Program.output_layouts": (ADD.output_layouts, [], {"n": 3}),
+        "Program.zeros": (SHIFT.zeros, [device], {"n": 4}),
+        "Program.source": (SHIFT.source, [device], {}),
+        "Program.explain": (SHIFT.explain, [device], {}),
+        "Program.interpret": (SHIFT.interpret, [rb.zeros(4, rb.f32), rb.zeros(1, rb.i32), 1.0], {}),
+        "Program call": (SHIFT, [a, rb.zeros(1, rb.i32, device), 1.0], on),
+        "DType call": (rb.f16, [0.5], {}),
         "Program.c_header": (ADD.c_header, [], {}),
         "Kernel.run": (scale.run, [a, 2.0], on),
         "Kernel.run by name": (scale.run, [], {"k": 2.0, "x": a}),

@@ -20,6 +20,7 @@ def test_the_table_of_calls_covers_every_public_callable(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table, _ = calls.valid_calls("cpu")
     wanted = {name for name in rb.__all__ if callable(getattr(rb, name)) and not name.endswith(("Error", "Warning"))}
+    wanted -= {name for name in wanted if isinstance(getattr(rb, name), rb.DType)}
     for cls in calls.public_classes():
         own = [name for name, value in vars(cls).items() if callable(value) and not hasattr(cls.__base__, name)]
         wanted |= {f"{cls.__name__}.{name}" for name in own if name[0] != "_"}

@@ -28,7 +28,7 @@ enum { RLX_FAULTED = -1, RLX_GAVE_UP = -2 };
 typedef struct {
     unsigned long long ticket; /* 0 while nothing has failed */
     unsigned long long step, op; /* of a replay, once the ticket is sealed */
-    volatile unsigned long long *host_flag; /* set with the ticket, so that a wait needs no copy to learn that all is well */
+    volatile unsigned long long *host_flag; /* set with the ticket, so that the host need not copy the record */
     unsigned long long site, values[RLX_FAULT_VALUES][3];
     unsigned is_free; /* a lock for rlx_update */
 } rlx_fault_record;
