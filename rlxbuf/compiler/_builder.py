@@ -68,10 +68,10 @@ def constant(var: Var) -> Any:
 
 
 def is_same(a: Var, b: Var) -> bool:
-    return a is b or (isinstance(a, Const) and isinstance(b, Const) and (a.type, repr(a.value)) == _key(b))
+    return a is b or (isinstance(a, Const) and isinstance(b, Const) and (a.type, repr(a.value)) == key_of(b))
 
 
-def _key(var: Var) -> object:
+def key_of(var: Var) -> object:
     return (var.type, repr(var.value)) if isinstance(var, Const) else var
 
 
@@ -111,7 +111,7 @@ class Builder:
 
     def shared(self, op: str, args: tuple[Var, ...], detail: Any, *kinds: str) -> tuple[Var, ...]:
         """The results of a statement without effects, which is made only once in a block."""
-        key = (op, detail, kinds, id(self.block), *map(_key, args))
+        key = (op, detail, kinds, id(self.block), *map(key_of, args))
         if key not in self._known:
             self._known[key] = tuple(map(Var, kinds)), self.block  # kept alive, so that its id stays its own
             self.emit(op, args, self._known[key][0], detail)

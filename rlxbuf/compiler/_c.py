@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rlxbuf.compiler._bounds import UNSIGNED
+from rlxbuf.compiler._casts import typed
 from rlxbuf.compiler._ir import (
     FLOATS,
     Block,
@@ -42,7 +43,7 @@ _PLAIN = {
     "between": "{0}",
     "within": "(u64){0} < (u64){1}",
 }
-_PLAIN |= {"count": "rlx_count({0}, {1}, {2})"}
+_PLAIN |= {"count": "rlx_count({0}, {1}, {2})", "rotate": "{0} << {1} | {0} >> (32 - {1})"}
 
 
 def literal(value: float, kind: str) -> str:
@@ -63,6 +64,12 @@ def symbol(code: Code) -> str:
     return f"rlx_kernel_{re.sub('[^0-9A-Za-z_]', '', code.at.function.name)[:80]}"
 
 
+def neutral(how: str, kind: str) -> float:
+    """The value that changes nothing when it is combined with another in this way."""
+    low, high = (-math.inf, math.inf) if kind in FLOATS else limits(kind)
+    return {"min": high, "least": high, "max": low, "greatest": low, "and": -1 if low else high}.get(how, 0)
+
+
 def combined(how: str, kind: str, old: str, term: str) -> str:
     """What an accumulated value of this type becomes."""
     if how in ("min", "max"):
@@ -78,7 +85,9 @@ class Writer:
         self.code, self.sites = code, list[Site]()
         self.definitions: list[str] = []
         self.most_values = 1  # of any fault
+        self.failed = "failed"  # the label to go to after a fault
         self._names: dict[object, str] = {}
+        self._renamed: dict[Var, str] = {}
         self._start_function()
         for name, routine in routines_of(code).items():
             self.block(routine.setup + routine.body)
@@ -104,6 +113,14 @@ class Writer:
         self._depth, self._line_number = 1, 0
         self._exits: list[str] = []
 
+    @contextlib.contextmanager
+    def another_function(self) -> Iterator[None]:
+        """For one that the function being written turns out to need."""
+        outer = self._lines, self._declared, self._depth, self._line_number, self._exits
+        self._start_function()
+        yield
+        self._lines, self._declared, self._depth, self._line_number, self._exits = outer
+
     def end_function(self, head: str) -> None:
         declarations = [
             f"    {kind} {', '.join(list(names)[start : start + 16])};"
@@ -128,16 +145,31 @@ class Writer:
     def name(self, thing: object, letter: str = "v") -> str:
         return self._names.setdefault(thing, f"{letter}{len(self._names)}")
 
-    def declare(self, kind: str, name: str, count: int | None = None) -> str:
+    def fresh(self, letter: str) -> str:
+        return self.name(object(), letter)
+
+    @contextlib.contextmanager
+    def renamed(self, names: dict[Var, str]) -> Iterator[None]:
+        self._renamed = names
+        yield
+        self._renamed = {}
+
+    def declare(self, kind: str, name: str, count: int | str | None = None) -> str:
         start = " = 0" * (kind == "bool")  # `a && b` may name a b that was skipped, and gcc then reads it all the same
-        self._declared[kind][f"{name}{start}" if count is None else f"{name}[{max(count, 1)}]"] = None
+        self._declared[kind][f"{name}{start}" if count is None else f"{name}[{count or 1}]"] = None
         return name
 
     def define(self, var: Var | Cell) -> str:
+        if isinstance(var, Var) and var in self._renamed:
+            return self._renamed[var]
         return self.declare(concrete(var.type), self.name(var, "v" if isinstance(var, Var) else "c"))
 
     def value(self, var: Var) -> str:
-        return literal(var.value, concrete(var.type)) if isinstance(var, Const) else self.name(var)
+        return (
+            literal(var.value, concrete(var.type))
+            if isinstance(var, Const)
+            else self._renamed.get(var) or self.name(var)
+        )
 
     def size(self, size: AnySize) -> str:
         return self.value(self.code.sizes[size])
@@ -157,10 +189,14 @@ class Writer:
         return f"(char *){self.name(root)}"
 
     def _table_type(self, memory: Memory) -> str:
-        return "u64" if memory.raw == "f64" else memory.raw  # as bits, so that NaN and infinity are constants too
+        return memory.raw.replace("f", "u")  # as bits, so that NaN and infinity are constants too
 
     def _entry(self, value: float, kind: str) -> str:
-        return f"{bitcast(float(value), 'f64', 'u64'):#x}u" if kind == "f64" else literal(int(value), kind)
+        return (
+            f"{bitcast(typed(value, kind).value, kind, f'u{kind[1:]}'):#x}u"
+            if kind in FLOATS
+            else literal(int(value), kind)
+        )
 
     def element(self, memory: Memory, offset: str, base: str = "") -> str:
         """An aligned element, as something that can be assigned to."""
@@ -171,7 +207,7 @@ class Writer:
             return f"*({memory.raw} *)({base or self.base(memory)} + {offset} + {memory.offset})"
         return f"(({memory.raw} *){base or self.base(memory)})[{offset}]"
 
-    def _is_unaligned(self, memory: Memory) -> bool:
+    def is_unaligned(self, memory: Memory) -> bool:
         size, record = width(memory.raw) // 8, memory.root.dtype
         if not memory.whole or not record:
             return False
@@ -181,14 +217,14 @@ class Writer:
     def _load(self, memory: Memory, offset: str) -> str:
         if width(memory.raw) == 4:
             return f"rlx_load_{memory.raw}({self.base(memory)}, {offset})"
-        if self._is_unaligned(memory):
+        if self.is_unaligned(memory):
             return f"rlx_load_{memory.raw}({self.base(memory)} + {offset} + {memory.offset})"
         return self.element(memory, offset)
 
     def _store(self, memory: Memory, offset: str, value: str) -> str:
         if width(memory.raw) == 4:
             return f"rlx_store_nibble({self.base(memory)}, {offset}, {value});"
-        if self._is_unaligned(memory):
+        if self.is_unaligned(memory):
             return f"rlx_store_{memory.raw}({self.base(memory)} + {offset} + {memory.offset}, {value});"
         return f"{self.element(memory, offset)} = {value};"
 
@@ -196,14 +232,20 @@ class Writer:
 
     def block(self, block: Block) -> None:
         for statement in block:
-            if statement.at.line != self._line_number and not statement.at.function.is_library:
-                self._line_number = statement.at.line
-                self.line(f"/* line {statement.at.line} */")
-            args = [*map(self.value, statement.args)]
-            if write := getattr(self, f"_write_{statement.op}", None):
-                write(statement, *args)
-            else:
-                self.line(f"{self.define(statement.var)} = {self._expression(statement, args)};")
+            self.note_line(statement)
+            self.statement(statement)
+
+    def note_line(self, statement: Statement) -> None:
+        if statement.at.line != self._line_number and not statement.at.function.is_library:
+            self._line_number = statement.at.line
+            self.line(f"/* line {statement.at.line} */")
+
+    def statement(self, statement: Statement) -> None:
+        args = [*map(self.value, statement.args)]
+        if write := getattr(self, f"_write_{statement.op}", None):
+            write(statement, *args)
+        else:
+            self.line(f"{self.define(statement.var)} = {self._expression(statement, args)};")
 
     def _expression(self, statement: Statement, args: list[str]) -> str:
         op, detail, kind = statement.op, statement.detail, statement.var.type
@@ -215,6 +257,8 @@ class Writer:
             return self.define(detail) if op == "get" else self._load(detail, args[0])
         if op in ("convert", "bitcast"):
             return f"({kind}){args[0]}" if op == "convert" else f"rlx_{source}_as_{kind}({args[0]})"
+        if op in ("least", "greatest"):
+            return combined("min" if op == "least" else "max", kind, *args)
         if op in ("min", "max"):
             a, b = args
             wins = f"{b} {'<' if op == 'min' else '>'} {a}"
@@ -246,11 +290,15 @@ class Writer:
     def _write_update(self, statement: Statement, offset: str, term: str) -> None:
         self.update(statement.detail, offset, term)
 
-    def _write_sum(self, statement: Statement, base: str, offset: str, term: str) -> None:
+    def own_sums(self, statement: Statement, base: str) -> str:
+        """The array that a lane adds this statement's terms to."""
         number = self.code.sums.index(statement.detail)
         if not isinstance(statement.args[0], Const):  # every lane has the same
             self.line(f"if (*base{number} != {base}) *base{number} = {base};")
-        self.line(f"own{number}[{offset}] += {term};")
+        return f"own{number}"
+
+    def _write_sum(self, statement: Statement, base: str, offset: str, term: str) -> None:
+        self.line(f"{self.own_sums(statement, base)}[{offset}] += {term};")
 
     def _write_call(self, statement: Statement, *args: str) -> None:
         self.line(
@@ -258,20 +306,22 @@ class Writer:
         )
 
     def _write_check(self, statement: Statement, holds: str, *values: str) -> None:
-        kinds = [var.type for var in statement.args[1:]]
-        site = Site.of(statement.detail, statement.at, len(self.code.over), kinds)
+        self.line(f"if (RLX_RARELY(!{holds})) {{ {self.fault(statement, [*values])} goto {self.failed}; }}")
+
+    def fault(self, check: Statement, values: list[str]) -> str:
+        kinds = [var.type for var in check.args[1:]]
         words = [
             f"rlx_{kind}_as_u{kind[1:]}({value})" if kind in FLOATS else f"(u64){value}"
             for value, kind in zip(values, kinds, strict=True)
         ]
-        self.line(f"if (RLX_RARELY(!{holds})) {self.failure(site, [*map(self.size, self.code.over[1:]), *words])}")
+        site = Site.of(check.detail, check.at, len(self.code.over), kinds)
+        return self.noted(site, [*map(self.size, self.code.over[1:]), *words])
 
-    def failure(self, site: Site, words: list[str]) -> str:
-        """A statement that leaves the fault in ``site`` and ``values``, and goes to ``failed``."""
+    def noted(self, site: Site, words: list[str]) -> str:
+        """Statements that leave the fault in ``site`` and ``values``."""
         self.sites.append(site)
         self.most_values = max(self.most_values, len(words))
-        stores = "".join(f"values[{k}] = {word}; " for k, word in enumerate(words))
-        return f"{{ site = {len(self.sites) - 1}; {stores}goto failed; }}"
+        return f"site = {len(self.sites) - 1};{''.join(f' values[{k}] = {word};' for k, word in enumerate(words))}"
 
     def _write_if(self, statement: Statement, test: str) -> None:
         first, second = statement.blocks
@@ -286,7 +336,7 @@ class Writer:
             self.spend("1")
             self.block(statement.blocks[0])
 
-    def _counting(self, index: Var, count: str) -> contextlib.AbstractContextManager[None]:
+    def counting(self, index: Var, count: str) -> contextlib.AbstractContextManager[None]:
         name = self.define(index)
         return self.braces(f"for ({name} = 0; {name} < {count}; {name}++)")
 
@@ -294,7 +344,7 @@ class Writer:
         is_short = isinstance(statement.args[0], Const) and statement.args[0].value <= 1024
         if is_short:
             self.spend(count)
-        with self._counting(statement.var, count):
+        with self.counting(statement.var, count):
             if not is_short:
                 self.spend("1")
             self.block(statement.blocks[0])
@@ -311,7 +361,7 @@ class Writer:
             self.line(f"for (int k = 0; k < rlx_slots({count}); k++) {slots}[k] = 0;")
         with contextlib.ExitStack() as loops:
             for index, size in zip(statement.results, sizes, strict=True):
-                loops.enter_context(self._counting(index, size))
+                loops.enter_context(self.counting(index, size))
             self.block(statement.blocks[0])
         if fold and is_float_sum:
             self.line(f"{result} = rlx_halve_{fold.type}({slots}, rlx_slots({count}));")
@@ -333,12 +383,15 @@ class Writer:
             )
         self.line(f"{position}++;")
 
+    @contextlib.contextmanager
+    def function_body(self) -> Iterator[None]:
+        self._exits.append(self.fresh("end"))
+        yield
+        self.line(f"{self._exits.pop()}:;")
+
     def _write_inline(self, statement: Statement) -> None:
-        self._exits.append(self.name(statement, "end"))
-        self.block(statement.blocks[0])
-        label = self._exits.pop()
-        if jumps_out(statement.blocks[0], "return"):
-            self.line(f"{label}:;")
+        with self.function_body():
+            self.block(statement.blocks[0])
 
     def _write_return(self, statement: Statement) -> None:
         self.line(f"goto {self._exits[-1]};")

@@ -6,10 +6,11 @@ import contextlib
 import math
 from dataclasses import dataclass
 
-from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK
 from rlxbuf.compiler._builder import constant
-from rlxbuf.compiler._c import Writer, combined, literal, symbol
-from rlxbuf.compiler._ir import FLOATS, LOOPS, Block, Code, Memory, Statement, limits, loaded
+from rlxbuf.compiler._c import literal, neutral, symbol
+from rlxbuf.compiler._ir import LOOPS, Block, Code, Memory, loaded
+from rlxbuf.compiler._lanes import Lanes
+from rlxbuf.compiler._scalars import FUEL
 from rlxbuf.compiler._sites import Reporter, repeat_site
 from rlxbuf.dtypes._sizes import product
 from rlxbuf.toolchain import _sources
@@ -17,8 +18,6 @@ from rlxbuf.toolchain import _sources
 HOOKS = ("before", "after", "start_copies", "merge_copies")  # in the order of rlx_hook
 
 _SHORT_LANE = 2000  # statements. A longer lane, or one of unknown length, must look out for Ctrl-C
-_LONG_LANES = 64  # how many of those run before the runtime reads the clock
-_FUEL = 1 << 17  # passes of a loop between two looks
 _FORMALS = "void *const *args, const i64 *dims, i64 begin, i64 end, rlx_run *run"
 
 
@@ -28,16 +27,20 @@ class CpuSource:
     symbol: str
     hooks: tuple[str | None, ...]
     may_take_long: bool
+    lane_multiple: int
     reporter: Reporter
+    writer: Lanes  # which knows what runs as vectors
 
 
-def source(code: Code) -> CpuSource:
-    writer = _Cpu(code)
-    writer.lanes()
+def source(code: Code, has_vectors: bool) -> CpuSource:
+    writer, may_take_long = _Cpu(code, has_vectors), not _length(code.body) <= _SHORT_LANE
+    multiple = writer.lanes(may_take_long)
     needed = code.distinct, code.sums, code.updated, code.updated
     hooks = tuple(writer.hook(name) if is_needed else None for name, is_needed in zip(HOOKS, needed, strict=True))
-    text = "\n".join([_sources.read("lang.h"), '#line 1 "generated"', *writer.definitions])
-    return CpuSource(text, symbol(code), hooks, writer.may_take_long, Reporter(tuple(writer.sites)))
+    uses_vectors = writer.plan or writer.vector_lines or (has_vectors and code.sums)
+    headers = _sources.read("lang.h") + (_sources.read("vector.h") if uses_vectors else "")
+    text = "\n".join([headers, '#line 1 "generated"', *writer.definitions])
+    return CpuSource(text, symbol(code), hooks, may_take_long, multiple, Reporter(tuple(writer.sites)), writer)
 
 
 def _length(block: Block) -> float:
@@ -49,32 +52,7 @@ def _length(block: Block) -> float:
     return total
 
 
-class _Cpu(Writer):
-    def __init__(self, code: Code) -> None:
-        self._is_watched = False
-        super().__init__(code)
-        self.may_take_long = not _length(code.body) <= _SHORT_LANE
-
-    def libm(self, name: str, statement: Statement) -> str:
-        prototype = f"{statement.var.type} {name}({', '.join(arg.type for arg in statement.args)});"
-        if prototype not in self.definitions:
-            self.definitions.append(prototype)
-        return name
-
-    def spend(self, amount: str) -> None:
-        if self._is_watched:
-            self.line(
-                f"if (RLX_RARELY((fuel -= {amount}) < 0) && (fuel = {_FUEL}, run->must_stop(run))) return RLX_GAVE_UP;"
-            )
-
-    def update(self, memory: Memory, offset: str, term: str, base: str = "") -> None:
-        how = self.code.updated[memory][0]
-        element = self.element(memory, offset, base or self.name((memory, "target"), "q"))
-        if memory.type == "bool":
-            self.line(f"if ({'!' * (how == 'and')}{term}) {element} = {int(how == 'or')};")
-        else:
-            self.line(f"{element} = {combined(how, memory.raw, element, term)};")
-
+class _Cpu(Lanes):
     def _copy_of(self, memory: Memory) -> str:
         return f"(run->copies + {self.size(self.code.updated[memory][1])})"
 
@@ -84,9 +62,9 @@ class _Cpu(Writer):
         self.declare("i64", "lane"), self.declare("int", "site")
         self.begin([f"dims[{k}]" for k in range(len(self.code.dims))])
 
-    def _end(self, name: str, result: str) -> None:
+    def _end(self, name: str) -> None:
         """Compilers trust `restrict` only on parameters, and gcc forgets it when it inlines the function."""
-        self.line(f"return {result};")
+        self.line("return 0;")
         self.line("failed: run->fault.lane = lane, run->fault.site = site;")
         self.line("return RLX_FAULTED;")
         count = len(self.code.params)
@@ -96,52 +74,23 @@ class _Cpu(Writer):
         self.line(f"return {name}_of(dims, begin, end, run{''.join(f', args[{k}]' for k in range(count))});")
         self.end_function(f'__attribute__((visibility("default"))) int {name}({_FORMALS})')
 
-    def lanes(self) -> None:
-        code, self._is_watched = self.code, self.may_take_long
-        are_own, most = code.sum_block == OWN_SUMS_BLOCK, max(_LONG_LANES, code.sum_block)
-        self.line(f"const i64 stop = {f'end - begin > {most} ? begin + {most} : ' * self.may_take_long}end;")
+    def lanes(self, may_take_long: bool) -> int:
         self.line("if (begin == end) return 0;")
         self._begin()
-        self.line(f"{self.declare('i64', 'fuel')} = {_FUEL};")
-        for memory in code.updated:
-            target = self.declare("char", f"*{self.name((memory, 'target'), 'q')}")[1:]
-            self.line(f"{target} = run->copies ? {self._copy_of(memory)} : {self.base(memory)};")
-        self.split_lane("begin")
-        with self.braces("for (lane = begin; lane < stop; lane++)"):
-            if len(code.inputs) == 1:
-                self.split_lane("lane")
-            self.start_sums(are_own)
-            self.block(code.body)
-            if are_own:
-                self._gather_sums()
-            self._next_lane()
-        self._is_watched = False
-        self._end(symbol(code), "(int)(end - stop)")
-
-    def _next_lane(self) -> None:
-        first, *others = map(self.name, self.code.inputs)
-        carries = [
-            f"++{index} == {self.size(size)} && !({index} = 0)"
-            for index, size in zip(others, self.code.over[1:], strict=True)
-        ]
-        if carries:
-            self.line(f"if ({' && '.join(reversed(carries))}) {first}++;")
-
-    def _gather_sums(self) -> None:
-        block = OWN_SUMS_BLOCK
-        for number, each in enumerate(self.code.sums):
-            assert isinstance(each.size, int)
-            kind, terms = each.memory.type, self.declare(each.memory.type, f"terms{number}", each.size * block)
-            with self.braces(f"for (int k = 0; k < {each.size}; k++)"):
-                self.line(f"{terms}[k * {block} + (lane & {block - 1})] = own{number}[k];")
-                self.line(f"if ((lane & {block - 1}) == {block - 1} || lane + 1 == stop)")
-                total = f"rlx_sum_{kind}({terms} + k * {block}, (lane & {block - 1}) + 1, 1)"
-                self.line(f"    sums{number}[lane / {block} * {each.size} + k] = {total};")
+        self.line(f"{self.declare('i64', 'fuel')} = {FUEL};")
+        for memory in self.code.updated:
+            self.declare("char", f"*{self.target(memory)}")
+            self.line(f"{self.target(memory)} = run->copies ? {self._copy_of(memory)} : {self.base(memory)};")
+        self.is_watched = may_take_long
+        multiple = self.lane_loops()
+        self.is_watched = False
+        self._end(symbol(self.code))
+        return multiple
 
     def hook(self, name: str) -> str:
         self._begin()
         getattr(self, f"_{name}")()
-        self._end(f"rlx_{name}", "0")
+        self._end(f"rlx_{name}")
         return f"rlx_{name}"
 
     def _before(self) -> None:
@@ -156,7 +105,7 @@ class _Cpu(Writer):
                     self.line(f"u64 place = rlx_place({entry}, {count});")
                     with self.braces(f"for (; table[place]; place = place + 1 == 2 * {count} ? 0 : place + 1)"):
                         words = [*map(self.value, entries.shape[1:]), entry, "table[place] - 1"]
-                        failure = self.failure(repeat_site(entries, at), words)
+                        failure = f"{{ {self.noted(repeat_site(entries, at), words)} goto failed; }}"
                         self.line(f"if ({self.entry_of(entries, 'table[place] - 1')} == {entry}) {failure}")
                     self.line("table[place] = lane + 1;")
 
@@ -181,11 +130,9 @@ class _Cpu(Writer):
 
     def _start_copies(self) -> None:
         for memory, (how, _) in self.code.updated.items():
-            low, high = (-math.inf, math.inf) if memory.type in FLOATS else limits(memory.type)
-            neutral = {"min": high, "max": low, "and": -1 if low else high}.get(how, 0)
             with contextlib.ExitStack() as loops:
                 element = self.element(memory, self._each_element(memory, loops), self._copy_of(memory))
-                self.line(f"{element} = {literal(neutral, loaded(memory.raw))};")
+                self.line(f"{element} = {literal(neutral(how, memory.type), loaded(memory.raw))};")
 
     def _merge_copies(self) -> None:
         for memory in self.code.updated:

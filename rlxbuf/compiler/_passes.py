@@ -8,6 +8,7 @@ from rlxbuf.compiler import _bounds, _front, _library, _ownership, _prune, _type
 from rlxbuf.compiler._builtins import library_function
 from rlxbuf.compiler._ir import Code, Parameter, rewritten, walk
 from rlxbuf.compiler._lower import lower
+from rlxbuf.compiler._simplify import simplified
 from rlxbuf.compiler._source import Function, Position
 from rlxbuf.dtypes._sizes import AnySize
 
@@ -35,7 +36,7 @@ def settled(code: Code, lane_names: list[str]) -> Code:
 
 def proved(code: Code) -> Code:
     """The program as a compiler gets it."""
-    return _prune.for_compiling(_bounds.prove(code))
+    return simplified(_prune.for_compiling(_bounds.prove(code)))
 
 
 @functools.cache
@@ -49,10 +50,15 @@ def routine(name: str) -> Code:
     return _prune.for_compiling(code)
 
 
+@functools.cache
+def compiled_routine(name: str) -> Code:
+    return simplified(routine(name))
+
+
 def routines_of(code: Code) -> dict[str, Code]:
     """Each routine that the code calls, after those that it calls itself."""
     found: dict[str, Code] = {}
     for statement in walk(code.setup + code.body):
         if statement.op == "call" and statement.detail not in found:
-            found |= routines_of(routine(statement.detail)) | {statement.detail: routine(statement.detail)}
+            found |= routines_of(called := compiled_routine(statement.detail)) | {statement.detail: called}
     return found

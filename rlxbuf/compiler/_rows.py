@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -340,6 +341,10 @@ class RowBuilder(Builder):
             for size in row.shape:
                 fault = Fault("size", f"rl.{kind} got an empty row", "call it only where the row has an element")
                 self.check(self.let("gt", size, 0), fault)
+        if kind == "argmax":
+            count = functools.reduce(self.times, row.shape)
+            fault = Fault("size", "rl.argmax got a row of {0} values", "pass it fewer than 2**38 at a time")
+            self.check(self.let("lt", count, 1 << 38), fault, count)
         fold = Fold(kind, Cell(kind))
         with self.each(row.shape, fold) as indices:
             self.emit("fold", (self.element(row, indices),), detail=fold)

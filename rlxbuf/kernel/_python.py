@@ -44,8 +44,10 @@ class IrProgram(Program):
         if kind not in self._made:
             if kind in ("proved", "python"):
                 self._made[kind] = (_passes.proved if kind == "proved" else _python.script)(self._code)
+            elif kind == "cpu":
+                self._made[kind] = _cpu.source(self._form("proved"), _cc.has_vectors())
             else:
-                self._made[kind] = (_cpu if kind == "cpu" else _cuda).source(self._form("proved"))
+                self._made[kind] = _cuda.source(self._form("proved"))
         return self._made[kind]
 
     def _kernel_for(self, device: Device) -> Kernel:
@@ -63,7 +65,7 @@ class IrProgram(Program):
         library = _cc.load(source.text, what=what, is_generated=True)
         addresses = [library.address(name, what) if name else 0 for name in (source.symbol, *source.hooks)]
         kernel = cpu_kernel(self._signature, library, addresses, source.may_take_long)
-        return mark_generated(kernel, reporter, self._code.sum_block)
+        return mark_generated(kernel, reporter, source.lane_multiple)
 
     def _source(self, kind: str) -> str:
         return str(self._form(kind).text)

@@ -142,10 +142,14 @@ def _cpu() -> str:
     return f"{system.sysname} {system.machine} {libc} {''.join(fields) or system.nodename}"
 
 
+def has_vectors() -> bool:
+    return os.environ.get("RLXBUF_SIMD", "") != "scalar"
+
+
 def _target_flags() -> tuple[str, ...]:
     machine = os.uname().machine
     level = os.environ.get("RLXBUF_SIMD", "")
-    if level == "scalar":
+    if not has_vectors():
         return (*_gcc.NO_VECTORS, "-march=x86-64") if machine == "x86_64" else _gcc.NO_VECTORS
     if machine == "x86_64":
         return ("-march=native", "-mno-avx512f" if level == "avx2" else "-mprefer-vector-width=512")

@@ -10,6 +10,7 @@ import numpy as np
 from lang import programs, reference, support
 
 import rlxbuf as rb
+from rlxbuf.compiler import _plan
 
 RECORD = np.dtype([("x", "f4"), ("tag", "u1"), ("pos", "f8", 2), ("k", "i4")], align=True)
 SPECIAL = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-42, 3e38, -1.0, 0.5, 2.5]
@@ -50,7 +51,7 @@ def _values(rng, dtype, shape, is_wild):
 
 def arguments_for(generator, seed, lanes):
     rng = np.random.default_rng(seed)
-    dims = {"n": lanes, "m": int(rng.choice([3, 5, 16, 37, 130])), "q": int(rng.integers(1, 9))}
+    dims = {"n": lanes, "m": int(rng.choice([3, 5, 8, 16, 17, 37, 64, 130])), "q": int(rng.integers(1, 9))}
     if len(generator.over) > 1:
         dims["c"] = int(rng.choice([1, 2, 5, 19]))
         dims["n"] = -(-lanes // dims["c"])
@@ -96,14 +97,18 @@ def _difference(got, wanted):
     return f"{'no fault' if isinstance(got, dict) else got}, not {'no fault' if isinstance(wanted, dict) else wanted}"
 
 
-def check(seed, compilers=("cc",), on_cuda=False):
+def check(seed, compilers=("cc",), on_cuda=False, levels=("",)):
     """Returns how many of the calls faulted, and how many did not."""
     generator, counts = programs.Generator(seed), [0, 0]
     program, kernels = support.load(generator.source)["k"], {}
+    worth = [_plan._WORTH, 1e9][seed // 4 % 2]  # half of the kernels use vectors wherever they can
     for compiler in compilers:
-        with mock.patch.dict(os.environ, CC=compiler):
-            kernels[compiler] = program._kernel_for(rb.Device("cpu"))
-    for trial, lanes in enumerate([random.Random(seed).randint(1, 20), 48, random.Random(seed).randint(49, 300)]):
+        for level in levels:
+            with mock.patch.dict(os.environ, CC=compiler, RLXBUF_SIMD=level), mock.patch.object(_plan, "_WORTH", worth):
+                program._made.pop("cpu", None)
+                kernels[compiler, level] = program._kernel_for(rb.Device("cpu"))
+    counts_of_lanes = [1 + seed % 35, 48, random.Random(seed).choice([63, 65, 257, 300, 530])]
+    for trial, lanes in enumerate(counts_of_lanes):
         dims, arguments = arguments_for(generator, [seed, trial], lanes)
         wanted, got = outcome(lambda held: program.interpret(**held), arguments, np.copy), {}
         for compiler, kernel in kernels.items():

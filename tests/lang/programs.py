@@ -47,7 +47,10 @@ class Generator:
         for _ in range(rng.choice([0, 0, 1, 2])):
             self.helper()
         self.variables = dict.fromkeys(self.lane.split(", "), "i64")
-        self.block(1, rng.randint(3, 9), 3)
+        self.block(1, rng.randint(1, 8), 3)
+        if self.chance(0.2):
+            self.shared_loop()
+            self.block(1, rng.randint(0, 2), 2)
         for name in [name for name in self.variables if name[0] == "v"][-4:]:
             self.lines.append(f"    {self.param('y', 'InOut', self.variables[name], self.over)}[{self.lane}] = {name}")
         self.param("y", "InOut", "f32", self.over)
@@ -233,6 +236,8 @@ class Generator:
         stored = self.stored_type(kind)
         if form == 5:
             return self.param("b", "In", stored, (self.width,))
+        if form == 7 and self.chance(0.5):
+            return f"{self.param('u', 'In', stored, (self.width, *self.over))}[:, {self.lane}]"
         letter, role = ("r", "InOut") if form == 6 and self.width != "m" else ("w", "In")
         return f"{self.param(letter, role, stored, (*self.over, self.width))}[{self.lane}]"
 
@@ -323,11 +328,33 @@ class Generator:
             self.inner(indent, depth, **more)
         self.loops -= 1
 
+    def shared_loop(self):
+        """It walks down a buffer whose lanes come last."""
+        stored, name = self.rng.choice(self.kinds), self.fresh("e")
+        element = f"{self.param('c', 'InOut', stored, (self.width, *self.over))}[t, {self.lane}]"
+        self.lines += [f"    for t in range({self.width}):", f"        {name} = {element}"]
+        self.inner(1, 2, **{name: loaded(stored)})
+        self.lines.append(f"        {element} = {self.to_store(stored, self.expression(loaded(stored), 1))}")
+
     def row_statement(self, line):
         rng, stored = self.rng, self.rng.choice([kind for kind in self.kinds if kind != "bool"])
         kind, name = loaded(stored), self.param("r", "InOut", stored, (*self.over, self.width))
-        form, target = rng.randrange(6), f"{name}[{self.lane}"
-        if form < 3:
+        form, target = rng.randrange(8), f"{name}[{self.lane}"
+        if form == 6:
+            grid = f"{self.param('g', 'InOut', stored, (*self.over, '3', self.width))}[{self.lane}"
+            value, result = self.to_store(stored, self.row(kind, 1)), self.fresh("v")
+            line(
+                rng.choice([f"{grid}] = {value}", f"{grid}] = 3", f"{grid}, 1:] = {grid}, :-1]", f"{grid}, :, 1:] = 5"])
+            )
+            line(f"{result} = rl.{rng.choice(['min', 'max'])}({grid}{rng.choice(['', ', :, 1:'])}] + 0)")
+            self.variables[result] = kind
+        elif form == 7:
+            source = self.param("w", "In", stored, (*self.over, self.width))
+            line(f"for each in range({rng.choice(['', '1, '])}{self.width}):")
+            line(f"    if {source}[{self.lane}, each] > 1 or {self.test(0)}:")
+            value = f"{source}[{self.lane}, each] + {self.expression(kind, 1)}"
+            line(f"        {target}, each] = {self.to_store(stored, value)}")
+        elif form < 3:
             line(f"{target}] = {self.to_store(stored, self.row(kind, 2) if form else self.expression(kind, 1))}")
         elif form == 3:
             line(rng.choice([f"{target}, 1:] = {target}, :-1]", f"{target}, :-2] = {target}, 2:]"]))

@@ -121,7 +121,9 @@ def _greatest(a, b):
 
 def _extreme(choose):
     """Of a row: NaN wins, and 0.0 is above -0.0."""
-    return _rows(lambda row: np.max(row) if np.any(row != row) else choose(row, key=lambda x: (x, not np.signbit(x))))
+    return _rows(
+        lambda row: np.max(row) if np.any(row != row) else choose(row.ravel(), key=lambda x: (x, not np.signbit(x)))
+    )
 
 
 class _Table(tuple):

@@ -1,0 +1,136 @@
+/* Vectors to and from memory. No value outside the mask is read or written. */
+
+#define RLX_MEMORY(T, I)                                                                                               \
+    RLX_INLINE v##T v##T##_load_some(const void *at, vmask m) { return v##I##_as_##T(v##I##_read_some(at, m)); }       \
+    RLX_INLINE void v##T##_store_some(void *at, v##T a, vmask m) { v##I##_write_some(at, v##T##_as_##I(a), m); }       \
+    RLX_INLINE v##T v##T##_gather(const void *base, vi64 bytes, vmask m) {                                             \
+        return v##I##_as_##T(v##I##_read_apart(base, bytes, m));                                                       \
+    }                                                                                                                  \
+    RLX_INLINE v##T v##T##_reverse(v##T a) {                                                                           \
+        v##I bits = v##T##_as_##I(a);                                                                                  \
+        RLX_UNROLLED for (int half = W / 2; half; half /= 2) bits = v##I##_swap(bits, half);                           \
+        return v##I##_as_##T(bits);                                                                                    \
+    }                                                                                                                  \
+    /* For offsets that mostly follow one another, as those of a neighbour with the ends wrapped or clamped do. */     \
+    RLX_INLINE v##T v##T##_gather_near(const T *base, vi64 offsets, vmask m) {                                         \
+        const i64 first = offsets.low[0];                                                                              \
+        if (m_all(m & vi64_eq(offsets, vi64_add(vi64_iota(), vi64_splat(first))))) return v##T##_load(base + first);   \
+        return v##T##_gather(base, vi64_mul(offsets, vi64_splat(sizeof(T))), m);                                       \
+    }
+RLX_MEMORY(f32, i32) RLX_MEMORY(i32, i32) RLX_MEMORY(u32, i32)
+RLX_MEMORY(f64, i64) RLX_MEMORY(i64, i64) RLX_MEMORY(u64, i64)
+
+RLX_INLINE vi32 m_as_words(vmask m) { return vi32_select(m, vi32_splat(-1), vi32_splat(0)); }
+RLX_INLINE vmask m_of_words(vi32 words) { return vi32_lt(words, vi32_splat(0)); }
+RLX_INLINE vmask m_reverse(vmask m) { return m_of_words(vi32_reverse(m_as_words(m))); }
+
+/* Integers of 8 and 16 bits, which are worked on as vi32. */
+#if W < 16
+#define RLX_SMALL(T)                                                                                                   \
+    RLX_INLINE vi32 v##T##_load_some(const void *at, vmask m) {                                                        \
+        if (__builtin_expect(m_all(m), 1)) return v##T##_load(at);                                                     \
+        T values[W] = {0};                                                                                             \
+        int k;                                                                                                         \
+        RLX_EACH(k, m_bits(m)) RLX_COPY(values + k, (const T *)at + k, sizeof(T));                                     \
+        return v##T##_load(values);                                                                                    \
+    }                                                                                                                  \
+    RLX_INLINE void v##T##_store_some(void *at, vi32 a, vmask m) {                                                     \
+        if (__builtin_expect(m_all(m), 1)) return v##T##_store(at, a);                                                 \
+        T values[W];                                                                                                   \
+        int k;                                                                                                         \
+        v##T##_store(values, a);                                                                                       \
+        RLX_EACH(k, m_bits(m)) RLX_COPY((T *)at + k, values + k, sizeof(T));                                           \
+    }
+RLX_SMALL(i8) RLX_SMALL(u8) RLX_SMALL(i16) RLX_SMALL(u16)
+#endif
+
+/* A table of at most W values is a register. */
+RLX_INLINE vi32 vi32_look_up(const void *table, int count, vi32 places, vmask m) {
+    if (count > W) return vi32_gather(table, vi64_from_i32(places << 2, m), m);
+    i32 values[W] = {0};
+    RLX_COPY(values, table, 4 * count);
+    return vi32_permute(vi32_load(values), places);
+}
+
+/* Rows of `width` words, one for each lane, as a vector for each column. `columns` has a bit for each one that is used.
+ * With constants for both, all that remains is the loads or stores and some permutations. */
+
+RLX_INLINE vmask rlx_row_mask(int part, int width, int columns, vmask m) {
+    const vi32 words = vi32_iota() + part * W;
+    const vmask is_used = vi32_ne(vi32_splat(columns) >> words % width & 1, vi32_splat(0));
+    return is_used & m_of_words(vi32_permute(m_as_words(m), words / width));
+}
+
+RLX_INLINE void rlx_load_rows(const void *at, int width, int columns, vi32 *out, vmask m) {
+    vi32 parts[16];
+    if (m_all(m) && columns + 1 == 1 << width) {
+        RLX_UNROLLED for (int part = 0; part < width; part++) parts[part] = vi32_load((const i32 *)at + part * W);
+    } else {
+        RLX_UNROLLED for (int part = 0; part < width; part++)
+            parts[part] = vi32_load_some((const i32 *)at + part * W, rlx_row_mask(part, width, columns, m));
+    }
+    RLX_UNROLLED for (int column = 0; column < width; column++) {
+        const vi32 words = vi32_iota() * width + column;
+        out[column] = vi32_permute_two(parts[0], parts[1], words);
+        RLX_UNROLLED for (int part = 2; part < width; part += 2) {
+            const vi32 more = part + 1 < width ? vi32_permute_two(parts[part], parts[part + 1], words)
+                                               : vi32_permute(parts[part], words);
+            out[column] = vi32_select(vi32_ge(words, vi32_splat(part * W)), more, out[column]);
+        }
+    }
+}
+
+RLX_INLINE void rlx_store_rows(void *at, int width, int columns, const vi32 *in, vmask m) {
+    vi32 parts[16];
+    RLX_UNROLLED for (int part = 0; part < width; part++) {
+        const vi32 words = vi32_iota() + part * W, lanes = words / width, column_of = words % width;
+        parts[part] = vi32_permute_two(in[0], in[1], lanes + (column_of & 1) * W);
+        RLX_UNROLLED for (int column = 2; column < width; column += 2) {
+            const vi32 more = column + 1 < width
+                                  ? vi32_permute_two(in[column], in[column + 1], lanes + (column_of & 1) * W)
+                                  : vi32_permute(in[column], lanes);
+            if (columns >> column & 3) parts[part] = vi32_select(vi32_ge(column_of, vi32_splat(column)), more, parts[part]);
+        }
+    }
+    if (m_all(m) && columns + 1 == 1 << width) {
+        RLX_UNROLLED for (int part = 0; part < width; part++) vi32_store((i32 *)at + part * W, parts[part]);
+    } else {
+        RLX_UNROLLED for (int part = 0; part < width; part++)
+            vi32_store_some((i32 *)at + part * W, parts[part], rlx_row_mask(part, width, columns, m));
+    }
+}
+
+/* rlx_sum of terms that lie side by side. */
+#define RLX_SUM(T, I)                                                                                                  \
+    RLX_INLINE T v##T##_sum(const T *terms, i64 count) {                                                               \
+        v##T slots[64 / W];                                                                                            \
+        RLX_UNROLLED for (int k = 0; k < 64 / W; k++) slots[k] = v##T##_splat(-0.0);                                   \
+        for (i64 first = 0; first < count; first += 64)                                                                \
+            RLX_UNROLLED for (int k = 0; k < 64 / W; k++) {                                                            \
+                const vmask m = m_up_to(count - first - k * W);                                                        \
+                slots[k] = v##T##_select(m, v##T##_add(slots[k], v##T##_load(terms + first + k * W)), slots[k]);       \
+            }                                                                                                          \
+        RLX_REDUCE(T, I, add, slots, 64 / W);                                                                          \
+        return v##T##_at(slots[0], 0);                                                                                 \
+    }
+RLX_INLINE vmask m_up_to(i64 count) { return m_first(count < 0 ? 0 : count < W ? (int)count : W); }
+RLX_SUM(f32, i32) RLX_SUM(f64, i64)
+
+/* The end of rl.argmax along a row. Each place has its first greatest value, and which 64 of the row that came from. */
+#define RLX_ARGMAX(T, I)                                                                                               \
+    RLX_INLINE i64 v##T##_argmax(const v##T *parts, const vi32 *turns) {                                               \
+        v##T top[64 / W];                                                                                              \
+        vi64 first[1] = {vi64_splat((i64)1 << 62)};                                                                    \
+        RLX_UNROLLED for (int k = 0; k < 64 / W; k++) top[k] = parts[k];                                               \
+        RLX_REDUCE(T, I, greatest, top, 64 / W);                                                                       \
+        RLX_UNROLLED for (int k = 0; k < 64 / W; k++) {                                                                \
+            const vmask is_top = v##T##_eq(parts[k], v##T##_splat(v##T##_at(top[0], 0))) | v##T##_ne(parts[k], parts[k]); \
+            const vi64 turn = vi64_shl(vi64_from_u32((vu32)turns[k], is_top), vi64_splat(6));                          \
+            const vi64 position = vi64_add(turn, vi64_add(vi64_iota(), vi64_splat(k * W)));                            \
+            first[0] = vi64_select(is_top, vi64_min(first[0], position), first[0]);                                    \
+        }                                                                                                              \
+        RLX_REDUCE(i64, i64, least, first, 1);                                                                         \
+        return vi64_at(first[0], 0);                                                                                   \
+    }
+RLX_ARGMAX(f32, i32) RLX_ARGMAX(i32, i32) RLX_ARGMAX(u32, i32)
+RLX_ARGMAX(f64, i64) RLX_ARGMAX(i64, i64) RLX_ARGMAX(u64, i64)

@@ -1,0 +1,308 @@
+"""A planned block as C on the vectors of csrc/portable/vector, as ISPC runs it.
+
+A mask says which places are running. Each masked branch, loop and function has its own, and a jump takes its places out
+of all those that it leaves. Code runs only while some place does, so a uniform value is always one that a lane would
+work out. A failed check keeps the lowest place that failed, and goes on with those below it, which may fail later.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rlxbuf.compiler._builder import constant
+from rlxbuf.compiler._c import literal
+from rlxbuf.compiler._ir import FLOATS, JUMPS, Block, Cell, Const, Statement, Var, concrete, walk
+from rlxbuf.compiler._plan import Plan
+
+if TYPE_CHECKING:
+    from rlxbuf.compiler._scalars import Scalars
+
+ALL = "RLX_ALL"
+_MODULAR = ("add", "sub", "mul", "neg", "and", "or", "xor", "invert", "select")  # low bits need only low bits
+_TESTS = ("lt", "le", "gt", "ge", "eq", "ne", "within")
+_OF_MASKS = {"and": "{} & {}", "and_then": "{} & {}", "or": "{} | {}", "or_else": "{} | {}", "xor": "{} ^ {}"}
+_OF_MASKS |= {"not": "m_not({})", "select": "m_select({}, {}, {})", "ne": "{} ^ {}", "eq": "m_not({} ^ {})"}
+_MOST_UNGUARDED = 12  # statements in a branch that costs less to run for no place than to test
+
+
+@dataclass
+class Frame:
+    mask: str
+    end: str  # a label, for when no place is left
+    ends: tuple[str, ...] = ()  # the jumps that go no further
+    is_thinned: bool = False  # since the last test of its mask
+
+
+class Masks:
+    """Values, branches and loops. `_vector_memory` adds loads and stores, and what runs alone."""
+
+    def __init__(self, out: Scalars, plan: Plan) -> None:
+        self.out, self.plan, self.spread = out, plan, plan.spread
+        self.frames: list[Frame] = []
+        self.hit = out.declare("int", out.fresh("hit"))  # the lowest place that has failed, or -1
+        self.kept: set[object] = set()  # what has a copy for each vector of a tile
+        self._first_sets: set[Cell] = set()
+
+    # Values
+
+    @property
+    def mask(self) -> str:
+        return self.frames[-1].mask
+
+    def kind(self, thing: Var | Cell) -> str:
+        return "i32" if thing in self.plan.narrow else concrete(thing.type)
+
+    def name(self, thing: Var | Cell) -> str:
+        """A vector; or for a value with a step, that of the first place."""
+        kind, name = self.kind(thing), self.out.name((self, thing), "x")
+        kind = "i64" if not self.spread.varies(thing) else "vmask" if kind == "bool" else f"v{kind}"
+        if thing in self.kept:
+            return f"{self.out.declare(kind, name, 'RLX_TILE / W')}[tile_at]"
+        return self.out.declare(kind, name)
+
+    def first(self, var: Var) -> str:
+        """A value that does not vary, at the first place."""
+        return self.out.value(var) if self.spread.is_uniform(var) else self.name(var)
+
+    def step(self, var: Var) -> str:
+        step = self.spread.steps[var]
+        assert step is not None
+        terms = [
+            " * ".join([literal(x % 2**64, "u64"), *(self.out.value(self.spread.factors[k]) for k in term)])
+            for term, x in step.terms.items()
+        ]
+        return f"({' + '.join(terms) or '0ul'})"
+
+    def vector(self, var: Var, kind: str = "") -> str:
+        """``var`` as a vector, by default of its own type."""
+        kind = kind or concrete(var.type)
+        if self.spread.is_uniform(var):
+            return f"{'m' if kind == 'bool' else f'v{kind}'}_splat({self.out.value(var)})"
+        if not self.spread.varies(var):
+            steps = f"v{kind}_mul(v{kind}_iota(), v{kind}_splat({self.step(var)}))"
+            return f"v{kind}_add(v{kind}_splat({self.name(var)}), {steps})"
+        return self.converted(self.name(var), self.kind(var), kind)
+
+    def converted(self, text: str, source: str, kind: str) -> str:
+        if source == "bool" != kind:
+            return f"v{kind}_from_mask({text})"
+        return text if source == kind else f"v{kind}_from_{source}({text}, {self.mask})"
+
+    def at(self, var: Var, place: str) -> str:
+        """``var`` at one place."""
+        if not self.spread.varies(var):
+            return (
+                self.first(var)
+                if self.spread.is_uniform(var)
+                else f"(i64)({self.name(var)} + {place} * {self.step(var)})"
+            )
+        return f"{'m' if var.type == 'bool' else f'v{self.kind(var)}'}_at({self.name(var)}, {place})"
+
+    def _is_narrow(self, var: Var) -> bool:
+        return var in self.plan.narrow or (isinstance(var, Const) and var.type == "i64" and abs(var.value) < 1 << 31)
+
+    def _expression(self, statement: Statement) -> tuple[str, str]:
+        """The text, and its type."""
+        op, args, result = statement.op, statement.args, statement.var
+        values = args[op == "select" :]
+        kind = values[0].type
+        if kind == "i64" and (all(map(self._is_narrow, values)) if op not in _MODULAR else self._is_narrow(result)):
+            is_small = op not in ("shl", "shr") or 0 <= (constant(args[1]) or -1) < 32
+            kind = "i32" if is_small and (op in (*_TESTS, "convert") or self._is_narrow(result)) else kind
+        given = [self.vector(arg, "bool" if arg.type == "bool" else kind) for arg in args]
+        if op == "convert":
+            return self.converted(given[0], kind, self.kind(result)), self.kind(result)
+        if kind == "bool":
+            return _OF_MASKS[op].format(*given), kind
+        if op == "within":
+            if self._is_narrow(args[0]) and self.spread.is_uniform(args[1]):
+                size = f"(u64){self.first(args[1])}"
+                kind, given = "i32", [self.vector(args[0], "i32"), f"vi32_splat({size} >> 31 ? 1u << 31 : {size})"]
+            return f"vu{kind[1:]}_lt({', '.join(f'v{kind}_as_u{kind[1:]}({each})' for each in given)})", "bool"
+        if op == "bitcast":
+            return f"v{args[0].type}_as_{result.type}({self.vector(args[0])})", result.type
+        if op in ("floordiv", "mod") and kind[1:] == "32" and (constant(args[1]) or 0) > 0:
+            whole = f"v{kind}_floordiv_by({given[0]}, {self.first(args[1])})"
+            return whole if op == "floordiv" else f"v{kind}_sub({given[0]}, v{kind}_mul({whole}, {given[1]}))", kind
+        name, given = statement.detail if op == "round" else op, given + [self.mask] * (op in ("floordiv", "mod"))
+        return f"v{kind}_{name}({', '.join(given)})", "bool" if op in _TESTS else kind
+
+    # Statements
+
+    def block(self, block: Block) -> None:
+        for is_alone, statements in itertools.groupby(block, lambda statement: statement in self.plan.alone):
+            if is_alone:
+                self.alone([*statements])
+                self._stop_if_empty()
+                continue
+            for statement in statements:
+                self.out.note_line(statement)
+                getattr(self, f"_write_{statement.op}", self._write_value)(statement)
+                self._stop_if_empty()
+
+    def run(self, block: Block) -> None:
+        """Writes the plan's block, perhaps not for the first time."""
+        self._first_sets.clear()
+        self.block(block)
+
+    def alone(self, statements: Block) -> None:
+        raise NotImplementedError
+
+    def _stop_if_empty(self) -> None:
+        if self.frames[-1].is_thinned:
+            self.out.line(f"if (!m_any({self.mask})) goto {self.frames[-1].end};")
+            self.frames[-1].is_thinned = False
+
+    @contextlib.contextmanager
+    def frame(self, mask: str, *ends: str) -> Iterator[str]:
+        """``mask`` may be `ALL` itself only for code that cannot fail or jump."""
+        name = mask if mask == ALL and not self.frames and not ends else self.out.declare("vmask", self.out.fresh("m"))
+        self.out.line(f"{name} = {mask};" * (name != mask))
+        self.frames.append(Frame(name, self.out.fresh("end"), ends))
+        yield name
+        self.out.line(f"{self.frames.pop().end}:;")
+
+    def _write_scalar(self, statement: Statement) -> None:
+        """It has one value, or a step, and so is written as for one lane."""
+        things = [var for var in (*statement.args, *statement.results) if not self.spread.is_uniform(var)]
+        with self.out.renamed({var: self.name(var) for var in things}):
+            self.out.statement(statement)
+
+    def _write_value(self, statement: Statement) -> None:
+        if not self.spread.varies(statement.var):
+            return self._write_scalar(statement)
+        text, kind = self._expression(statement)
+        return self.out.line(f"{self.name(statement.var)} = {self.converted(text, kind, self.kind(statement.var))};")
+
+    def _write_call(self, statement: Statement) -> None:
+        if self.spread.is_uniform(*statement.args):
+            return self._write_scalar(statement)
+        given = [self.mask, *map(self.vector, statement.args), *(f"&{self.name(var)}" for var in statement.results)]
+        return self.out.line(f"{self.out.vector_routine(statement.detail)}({', '.join(given)});")
+
+    def _write_get(self, statement: Statement) -> None:
+        if not self.spread.varies(cell := statement.detail):
+            return self._write_scalar(statement)
+        value = self.converted(self.name(cell), self.kind(cell), self.kind(statement.var))
+        return self.out.line(f"{self.name(statement.var)} = {value};")
+
+    def _write_set(self, statement: Statement) -> None:
+        if not self.spread.varies(cell := statement.detail):
+            return self._write_scalar(statement)
+        below = [each for each, _ in self.spread.paths[statement][self.spread.homes[cell] :]]
+        is_first = cell not in self._first_sets and all(each.op == "if" for each in below)
+        self._first_sets.add(cell)
+        value = self.vector(statement.args[0], self.kind(cell))
+        return self.assign(
+            self.name(cell), self.kind(cell), value, is_first or not self.spread.masked.intersection(below)
+        )
+
+    def assign(self, name: str, kind: str, value: str, is_free: bool = False) -> None:
+        """``is_free`` says that the other places hold nothing that is needed."""
+        select = "m_select" if kind == "bool" else f"v{kind}_select"
+        self.out.line(
+            f"{name} = {value if is_free or self.mask == ALL else f'{select}({self.mask}, {value}, {name})'};"
+        )
+
+    def _write_check(self, statement: Statement) -> None:
+        holds, *values = statement.args
+        is_uniform = self.spread.is_uniform(holds)
+        failing = self.mask if is_uniform else f"{self.mask} & m_not({self.vector(holds)})"
+        with self.out.braces(f"if (RLX_RARELY({f'!{self.first(holds)}' if is_uniform else f'm_any({failing})'}))"):
+            self.out.line(f"{self.hit} = __builtin_ctz(m_bits({failing}));")
+            self.out.line(self.out.fault(statement, [self.at(value, self.hit) for value in values]))
+            self.out.line(" ".join(self.dropping()))
+            self._thin(self.frames)
+            self._stop_if_empty()
+
+    def dropping(self) -> list[str]:
+        return [f"{frame.mask} &= m_first({self.hit});" for frame in self.frames]
+
+    def _thin(self, frames: list[Frame]) -> None:
+        for frame in frames:
+            frame.is_thinned = True
+
+    def narrow(self, test: Var) -> None:
+        self.out.line(f"{self.mask} &= {self.vector(test)};")
+        self._thin(self.frames[-1:])
+        self._stop_if_empty()
+
+    def _write_if(self, statement: Statement) -> None:
+        test = statement.args[0]
+        for block, is_true in zip(statement.blocks, (True, False), strict=True):
+            if block and statement not in self.spread.masked:
+                with self.out.braces(f"if ({'!' * (not is_true)}{self.first(test)})"):
+                    self.block(block)
+            elif block:
+                holds = self.vector(test) if is_true else f"m_not({self.vector(test)})"
+                with self.frame(f"{self.mask} & {holds}") as mask:
+                    is_guarded = len(block) > _MOST_UNGUARDED or not all(map(self._is_harmless, block))
+                    with self.out.braces(f"if (m_any({mask}))" * is_guarded):
+                        self.block(block)
+
+    def _is_harmless(self, statement: Statement) -> bool:
+        """Whether it is quick, and may run for no place at all."""
+        if statement in self.plan.alone or statement in self.plan.groups or statement.blocks:
+            return False
+        if statement.op in ("load", "store"):
+            return self.spread.step(statement.args[0]) == 1 and statement.detail.raw[1:] in ("32", "64")
+        is_uniform = not self.spread.varies(
+            statement.detail if statement.op == "set" else (*statement.results, None)[0]
+        )
+        if statement.op in JUMPS or (statement.op == "convert" and statement.args[0].type not in FLOATS):
+            return True
+        return statement.op in (*_MODULAR, *_TESTS, *_OF_MASKS, "get", "min", "max", "abs", "bitcast") or (
+            statement.op == "set" and not is_uniform
+        )
+
+    def _write_break(self, statement: Statement) -> None:
+        around = [each for each, _ in self.spread.paths[statement] if each.op != "if"]
+        target = next(each for each in reversed(around) if (each.op == "inline") == (statement.op == "return"))
+        if target not in self.spread.masked:
+            return self.out.statement(statement)
+        left = self.frames[max(k for k, frame in enumerate(self.frames) if statement.op in frame.ends) : -1]
+        self.out.line(" ".join(f"{frame.mask} &= m_not({self.mask});" for frame in left))
+        self._thin(left)
+        return self.out.line(f"{self.mask} = m_first(0); goto {self.frames[-1].end};")
+
+    _write_continue = _write_return = _write_break
+
+    def _write_inline(self, statement: Statement) -> None:
+        with self.frame(self.mask, "return") if statement in self.spread.masked else self.out.function_body():
+            self.block(statement.blocks[0])
+
+    @contextlib.contextmanager
+    def looping(self, statement: Statement) -> Iterator[None]:
+        """Around the block of a loop or a row."""
+        out, is_masked = self.out, statement in self.spread.masked
+        with contextlib.ExitStack() as stack:
+            outer = self.mask
+            for index, count in itertools.zip_longest(statement.results, statement.args or [None]):
+                if is_masked:
+                    outer = stack.enter_context(self.frame(self.mask, "break"))
+                if count is None or not self.spread.is_uniform(count):
+                    counter = out.define(index) if index else ""
+                    stack.enter_context(out.braces(f"for ({counter} = 0;; {counter}++)" if index else "for (;;)"))
+                    if count:
+                        out.line(f"{outer} &= vi64_lt(vi64_splat({counter}), {self.vector(count)});")
+                else:
+                    stack.enter_context(out.counting(index, self.first(count)))
+                out.line(f"if (!m_any({outer})) break;" * is_masked)
+                out.spend("W")
+            if is_masked:
+                stack.enter_context(self.frame(outer, "continue"))
+            yield
+
+    def _write_loop(self, statement: Statement) -> None:
+        with self.looping(statement):
+            self.block(statement.blocks[0])
+
+    _write_for = _write_loop
+
+
+def can_thin(block: Block) -> bool:
+    return any(each.op == "check" for each in walk(block))
