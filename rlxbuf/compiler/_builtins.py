@@ -22,7 +22,8 @@ MODES = ("checked", "exact", "saturate", "unchecked")
 
 _FIXES = {
     **{name: f"write rl.{name}(row)" for name in ("sum", "any", "all")},
-    **dict.fromkeys(("enumerate", "zip", "reversed", "range"), "write for k in range(len(x)), and use x[k]"),
+    **dict.fromkeys(("enumerate", "zip", "range"), "write for k in range(len(x)), and use x[k]"),
+    "reversed": "write range(stop - 1, -1, -1), or row[::-1]",
     **{"pow": "write a ** b", "divmod": "write a // b, a % b", "list": "make a local array with rl.zeros"},
     **{"math.fsum": "write rl.sum(f64(row))", "math.sumprod": "write rl.sum(a * b)", "math.prod": "use a for loop"},
     "math.dist": "write math.sqrt(rl.sum((a - b) ** 2))",
@@ -305,6 +306,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "rl.cast": _cast,
     "rl.clip": _clip,
     "rl.fma": lambda front, x, y, z: front.apply("fma", x, y, z),
+    "rl.in_every_lane": lambda front, test: front.let("every", test),
     "rl.round_down": lambda front, x: front.apply("round", x, detail="floor"),
     "rl.where": _where,
     "rl.zeros": _zeros,

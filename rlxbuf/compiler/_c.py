@@ -24,10 +24,10 @@ from rlxbuf.compiler._ir import (
     Statement,
     Var,
     concrete,
-    jumps_out,
     limits,
     width,
 )
+from rlxbuf.compiler._library import SELDOM
 from rlxbuf.compiler._numbers import bitcast
 from rlxbuf.compiler._passes import routines_of
 from rlxbuf.compiler._sites import Site
@@ -43,7 +43,7 @@ _PLAIN = {
     "between": "{0}",
     "within": "(u64){0} < (u64){1}",
 }
-_PLAIN |= {"count": "rlx_count({0}, {1}, {2})", "rotate": "{0} << {1} | {0} >> (32 - {1})"}
+_PLAIN |= {"count": "rlx_count({0}, {1}, {2})", "every": "false", "rotate": "{0} << {1} | {0} >> (32 - {1})"}
 
 
 def literal(value: float, kind: str) -> str:
@@ -62,6 +62,10 @@ def literal(value: float, kind: str) -> str:
 def symbol(code: Code) -> str:
     """The entry point's name, as profilers show it."""
     return f"rlx_kernel_{re.sub('[^0-9A-Za-z_]', '', code.at.function.name)[:80]}"
+
+
+def routine_start(name: str) -> str:
+    return f"{'RLX_SELDOM' if name in SELDOM else 'RLX_INLINE'} void"
 
 
 def neutral(how: str, kind: str) -> float:
@@ -95,7 +99,7 @@ class Writer:
             for k, var in enumerate(routine.outputs):
                 self.line(f"*out{k} = {self.value(var)};")
             formals = ", ".join([*(f"{var.type} {self.value(var)}" for var in routine.inputs), *results])
-            self.end_function(f"RLX_INLINE void rlx_call_{name}({formals})")
+            self.end_function(f"{routine_start(name)} rlx_call_{name}({formals})")
 
     # What differs between devices
 

@@ -37,7 +37,7 @@ def source(code: Code, has_vectors: bool) -> CpuSource:
     multiple = writer.lanes(may_take_long)
     needed = code.distinct, code.sums, code.updated, code.updated
     hooks = tuple(writer.hook(name) if is_needed else None for name, is_needed in zip(HOOKS, needed, strict=True))
-    uses_vectors = writer.plan or writer.vector_lines or (has_vectors and code.sums)
+    uses_vectors = writer.plan or writer.swept or (has_vectors and code.sums)
     headers = _sources.read("lang.h") + (_sources.read("vector.h") if uses_vectors else "")
     text = "\n".join([headers, '#line 1 "generated"', *writer.definitions])
     return CpuSource(text, symbol(code), hooks, may_take_long, multiple, Reporter(tuple(writer.sites)), writer)

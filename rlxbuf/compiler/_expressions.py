@@ -163,7 +163,7 @@ class Expressions(Joins):
         items = [item for each in given for item in leaves(self.visit(each))]
         text = self.position(node.value).text()
         if isinstance(owner, tuple) and len(items) == 1:
-            return self._item(owner, items[0], text)
+            return self.item(owner, items[0], text)
         if describe(owner).endswith(("record", "records")) and items and is_static(items[0]) and not items[1:]:
             return self.field(owner, items[0].format.format() if isinstance(items[0], Text) else "")
         if not isinstance(owner, View | Computed):
@@ -218,7 +218,7 @@ class Expressions(Joins):
             self._tables[id(items)] = items, view
         return self._tables[id(items)][1]
 
-    def _item(self, items: tuple[Value, ...], index: Value, text: str) -> Value:
+    def item(self, items: tuple[Value, ...], index: Value, text: str) -> Value:
         if isinstance(index, slice):
             bounds = [None if each is None else constant(each) for each in (index.start, index.stop, index.step)]
             if [index.start, index.stop, index.step].count(None) != bounds.count(None) or bounds[2] == 0:

@@ -11,6 +11,7 @@ from rlxbuf.compiler._builder import constant
 from rlxbuf.compiler._expressions import Expressions, Frame
 from rlxbuf.compiler._ir import MAX_FAULT_VALUES, Code, Const, Fault, Parameter, Var
 from rlxbuf.compiler._joins import Edge
+from rlxbuf.compiler._library import SELDOM
 from rlxbuf.compiler._rows import Computed, View, escaped, fixed_shape, whole
 from rlxbuf.compiler._source import Function, Position
 from rlxbuf.compiler._values import Text, Value, describe, leaves, variables_in
@@ -72,6 +73,8 @@ class Front(Expressions):
     def call(self, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
         if not isinstance(callee, Function):
             return _builtins.call(self, callee, args, keywords)
+        if callee.is_library and callee.name in SELDOM and self.frames:
+            return self.routine(callee.name, *args)
         if any(frame.function is callee for frame in self.frames):
             self.at.refuse(f"{callee.name} calls itself, and a kernel cannot use recursion", "write it as a loop")
         if callee not in self._returns_early:
@@ -308,9 +311,7 @@ class Front(Expressions):
     def visit_For(self, node: ast.For) -> bool:
         call = node.iter
         if not isinstance(call, ast.Call) or self.visit(call.func) != _builtins.RANGE:
-            self.position(call).refuse(
-                "a for loop runs only over range(...)", "write for k in range(len(x)), and use x[k]"
-            )
+            return self._for_each(node)
         with self.placed(self.position(call)):
             if call.keywords or not 1 <= len(call.args) <= 3:
                 self.at.refuse("range takes one to three numbers", "write range(stop) or range(start, stop, step)")
@@ -323,6 +324,29 @@ class Front(Expressions):
             index = self.plus(start, self.times(passes, step))
             index.is_count = True
             self._assign(node.target, index)
+            return False
+
+        return self._loop(node, begin, count, passes)
+
+    def _for_each(self, node: ast.For) -> bool:
+        """A loop over a tuple or a row counts its positions."""
+        items, passes = self.visit(node.iter), Var()
+        with self.placed(self.position(node.iter)):
+            if not isinstance(items, tuple) and not (isinstance(items, View | Computed) and items.shape):
+                self.refuse_value(items, "range(...), a tuple or a row", "write for k in range(count)")
+            items = self.named(items, "the row")
+            count = Const(len(items)) if isinstance(items, tuple) else self.let("count", 0, items.shape[0], 1)
+        if constant(count) == 0:
+            return False
+
+        def begin() -> bool:
+            with self.placed(self.position(node.iter)):
+                item = (
+                    self.item(items, passes, "")
+                    if isinstance(items, tuple)
+                    else self.loaded(self.subscript(items, [passes], ""))
+                )
+            self._assign(node.target, item)
             return False
 
         return self._loop(node, begin, count, passes)

@@ -45,6 +45,11 @@ def round_down(x: Any) -> Any:
     return _numpy().floor(x)
 
 
+def in_every_lane(test: Any) -> Any:
+    """For the library's short cuts: whether it holds in all of a vector. Code without vectors takes the long way."""
+    return False
+
+
 def bitcast(x: Any, dtype: Any) -> Any:
     """The bits of ``x`` as a value of ``dtype``, which has the same width."""
     return _numpy().asarray(x).view(_numpy_dtype(dtype))[()]

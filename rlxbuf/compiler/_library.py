@@ -10,7 +10,7 @@ in f64 to about eleven digits, and round once.
 import math
 from typing import TYPE_CHECKING, Any, get_args
 
-from rlxbuf.compiler._intrinsics import bitcast, cast, fma, round_down, where
+from rlxbuf.compiler._intrinsics import bitcast, cast, fma, in_every_lane, round_down, where
 from rlxbuf.dtypes._dtype import BUILT_IN
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ GENERIC = (
     *("isnan", "isinf", "isfinite", "isclose", "degrees", "radians", "modf", "frexp", "ulp"),
     *("gcd", "lcm", "isqrt", "factorial", "perm", "comb"),
 )
+SELDOM = ("far_angle",)  # routines that others call, and that are never inlined
 
 
 def types_of(routine: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -83,31 +84,37 @@ def _horner(x: Any, c: Any) -> Any:
 # Angles
 
 
-def reduced_angle(x: f32) -> tuple[f32, u32]:
-    """|x| as an angle near 0, and a number of quarter turns."""
-    angle = abs(x)
-    rounded = fma(angle, 0.63661975, ROUNDER)
-    k = rounded - ROUNDER
-    r = fma(k, 1.7151245e-15, fma(k, 4.371139e-08, fma(k, -1.5707964, angle)))
-    turns = bitcast(rounded, u32)
-    if angle > 2**20:  # three floats no longer hold enough of pi
-        fraction = whole = f64(0)
-        for place in range(8):
-            part = f64(angle) * TWO_OVER_PI[place]
-            fraction += where(part < 2**50, part - 4 * _nearest(part / 4), part - part)
-            whole += _nearest(fraction)
-            fraction -= _nearest(fraction)
-        r, turns = _narrowed(fraction * (math.pi / 2)), cast(bitcast(whole + ROUNDER_64, u64), u32, "unchecked")
-    return r, turns
-
-
-def turned_sine(r: f32, turns: u32, sign: u32) -> f32:
-    """sin(r + turns * pi / 2), with the top bit of ``sign`` xored in."""
+def _near_zero(r: Any) -> Any:
     r2 = r * r
     sine = fma(r2 * r, fma(r2, fma(r2, -0.00019473334, 0.008331838), -0.1666665), r)
-    cosine = _horner(r2, (1.0, -0.5, 0.041666638, -0.0013886951, 2.4392219e-05))
-    chosen = bitcast(where(turns & 1, cosine, sine), u32)
-    return bitcast(chosen ^ (turns << 30 ^ sign) & 0x8000_0000, f32)
+    return bitcast(sine, u32), bitcast(_horner(r2, (1.0, -0.5, 0.041666638, -0.0013886951, 2.4392219e-05)), u32)
+
+
+def sine_and_cosine(x: f32) -> tuple[f32, f32]:
+    angle, sign = abs(x), bitcast(x, u32)
+    if in_every_lane(angle < 0.78):  # what follows would change nothing
+        sine, cosine = _near_zero(angle)
+    else:
+        rounded = fma(angle, 0.63661975, ROUNDER)
+        k = rounded - ROUNDER
+        r, turns = fma(k, 1.7151245e-15, fma(k, 4.371139e-08, fma(k, -1.5707964, angle))), bitcast(rounded, u32)
+        if angle > 2**20:  # three floats no longer hold enough of pi
+            r, turns = far_angle(angle)
+        odd, even = _near_zero(r)
+        sine, sign = where(turns & 1, even, odd), sign ^ turns << 30
+        cosine = where(turns & 1, odd, even) ^ (turns << 30) + 2**30 & 0x8000_0000
+    return bitcast(sine ^ sign & 0x8000_0000, f32), bitcast(cosine, f32)
+
+
+def far_angle(angle: f32) -> tuple[f32, u32]:
+    """An angle near 0, and a number of quarter turns."""
+    fraction = whole = f64(0)
+    for place in range(8):
+        part = f64(angle) * TWO_OVER_PI[place]
+        fraction += where(part < 2**50, part - 4 * _nearest(part / 4), part - part)
+        whole += _nearest(fraction)
+        fraction -= _nearest(fraction)
+    return _narrowed(fraction * (math.pi / 2)), cast(bitcast(whole + ROUNDER_64, u64), u32, "unchecked")
 
 
 def _atan2(y: Any, x: Any) -> Any:

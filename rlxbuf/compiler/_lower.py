@@ -118,7 +118,7 @@ class _Lowering(Casts):
         self.emit(statement.op, values, results, statement.detail, tuple(map(self.lowered, statement.blocks)))
 
     _if = _loop = _for = _row = _inline = _break = _continue = _return = _pause = _name = _same
-    _get = _not = _and_then = _or_else = _same
+    _get = _not = _every = _and_then = _or_else = _same
 
     def _print(self, statement: Statement, *args: Var) -> None:
         self._try_format(statement.detail[1].format, statement.detail[1].values)
@@ -350,11 +350,7 @@ class _Lowering(Casts):
     def _elementary(self, name: str, *args: Var) -> Var:
         if args[0].type == "f64" or name in _library.EXACT:
             return self.op("libm", *args, detail="tgamma" if name == "gamma" else name)
-        if name == "tan":
-            return self.op("div", self._elementary("sin", *args), self._elementary("cos", *args))
-        if name not in ("sin", "cos"):
+        if name not in ("sin", "cos", "tan"):
             return self.routine(name, *args)[0]
-        angle, turns = self.routine("reduced_angle", *args)
-        if name == "sin":
-            return self.routine("turned_sine", angle, turns, self.op("bitcast", args[0], kind="u32"))[0]
-        return self.routine("turned_sine", angle, self.op("add", turns, 1), typed(0, "u32"))[0]
+        sine, cosine = self.routine("sine_and_cosine", *args)
+        return sine if name == "sin" else cosine if name == "cos" else self.op("div", sine, cosine)

@@ -11,15 +11,17 @@ from rlxbuf.compiler._accumulate import SHARED_SUMS_BLOCK
 from rlxbuf.compiler._builder import constant
 from rlxbuf.compiler._facts import Form, as_form
 from rlxbuf.compiler._ir import JUMPS, LOOPS, Block, Code, Const, Memory, Statement, Var, jumps_out, walk, width
+from rlxbuf.compiler._library import SELDOM
 from rlxbuf.compiler._passes import compiled_routine
 from rlxbuf.compiler._simplify import split
 from rlxbuf.compiler._spread import Spread, narrow_values
 
 MOST_WORDS = 12  # in a lane's row or record, if its values are to be picked out of whole vectors
 _PLACES, _FEW_PLACES = 10, 3  # of a vector, between the instruction sets; and those that take a branch
+COSTLY = 40  # a branch of more is taken to be rare
 _WORTH = 0.8  # vectors must cost less than this share
 _UNKNOWN_PASSES = 48
-_LOOP_OF_PLACES = 16  # to begin and end a loop over the places of a vector
+_LOOP_OF_PLACES = 30  # to begin and end a loop over the places of a vector
 _MOST_LOCAL_BYTES = 4096  # of one lane
 _SCALAR = {"div": 3, "sqrt": 4, "floordiv": 3, "mod": 3, "libm": 40, "update": 1.5, "get": 0, "set": 0, "convert": 0.3}
 _VECTOR = {"div": 5, "sqrt": 6, "floordiv": 12, "mod": 12, "get": 0}
@@ -43,6 +45,8 @@ class Plan:
     index: Var
     spread: Spread
     is_lanes: bool
+    is_listed: bool = False  # its places are lanes from a list, and not neighbours
+    costs: dict[Statement, list[float]] = field(default_factory=dict)  # of each block of a branch
     alone: dict[Statement, str] = field(default_factory=dict)  # each with the reason; they run one place at a time
     groups: dict[Statement, Group] = field(default_factory=dict)
     narrow: set[object] = field(default_factory=set)
@@ -129,9 +133,15 @@ class Planner:
             return self._refuse(None, "too few lanes lie side by side")
         spent_alone = sum(self._scalar_cost(each) for each in code.body if each in plan.alone)
         if plan.vector > _WORTH * min(inner, _PLACES) * plan.scalar or spent_alone > _WORTH * plan.scalar:
-            worst = max(plan.alone, key=self._scalar_cost, default=None)
+            worst = max(filter(plan.alone.get, plan.alone), key=self._scalar_cost, default=None)
             return self._refuse(None, f"at {worst.at}, {plan.alone[worst]}" if worst else "they would not be faster")
         return plan
+
+    def listed(self, plan: Plan, block: Block) -> Plan:
+        """For a branch of the plan's, when only the lanes that take it fill the vectors."""
+        listed = Plan(self, block, plan.index, plan.spread, True, True, narrow=plan.narrow)
+        listed.vector, listed.scalar = self._block_cost(listed, block, _PLACES)
+        return listed
 
     def routine(self) -> Plan:
         plan = Plan(
@@ -156,7 +166,7 @@ class Planner:
         if statement.detail and plan.joined < len(statement.args):
             return self._refuse(statement, "the rows that are reduced have gaps between them")
         if plan.vector > _WORTH * _PLACES * plan.scalar:
-            return self._refuse(statement, next(iter(plan.alone.values()), "vectors would not be faster"))
+            return self._refuse(statement, next(filter(None, plan.alone.values()), "vectors would not be faster"))
         return plan
 
     def _refuse(self, statement: Statement | None, reason: str) -> Plan | None:
@@ -197,21 +207,41 @@ class Planner:
                 cost = 6 + math.ceil(_passes(statement) / _PLACES) * plan.vector + 12 * bool(statement.detail)
             elif op in LOOPS:
                 cost = 4 + _passes(statement) * (inner + 1)
+            elif op == "if":
+                sides = [sum(map(self._scalar_cost, block)) for block in statement.blocks]
+                cost = sum(side * _share(statement) * (0.3 if side > COSTLY else 1) for side in sides)
+                cost += 0 if statement.detail else 2
             else:
-                cost = inner * _share(statement) + (0 if statement.detail else 3) if op == "if" else inner
+                cost = inner
             self._costs[statement] = cost if statement.blocks or op == "call" else _SCALAR.get(op, 0.5)
         return self._costs[statement]
 
     def _block_cost(self, plan: Plan, block: Block, places: int) -> tuple[float, float]:
-        self._find_groups(plan, block)
-        vector, was_alone = 0.0, False
+        if not plan.is_listed:
+            self._find_groups(plan, block)
+        costs, gap = {}, None  # the statements since the last that runs alone, while it would pay to join the two
         for statement in block:
             cost, reason = self._vector_cost(plan, statement, places)
-            alone = places * self._scalar_cost(statement) + (0 if was_alone else _LOOP_OF_PLACES)
-            if was_alone := cost == math.inf or (statement.op in LOOPS and cost > _WORTH * alone and _stays(statement)):
-                plan.alone[statement], cost = reason, alone
-            vector += cost
-        return vector, sum(map(self._scalar_cost, block))
+            alone = places * self._scalar_cost(statement)
+            if cost == math.inf or (statement.op in LOOPS and cost > _WORTH * alone and _stays(statement)):
+                plan.alone |= dict.fromkeys(gap or (), "") | {statement: reason}
+                costs |= {each: places * self._scalar_cost(each) for each in gap or ()}
+                costs[statement], gap = alone + _LOOP_OF_PLACES * (gap is None), []
+                continue
+            costs[statement] = cost
+            if gap is not None:
+                gap.append(statement)
+                is_short = sum(map(self._scalar_cost, gap)) * places < _LOOP_OF_PLACES and len(gap) < 16
+                gap = (
+                    gap
+                    if is_short and not (statement.blocks or statement.op in JUMPS or statement in plan.groups)
+                    else None
+                )
+        for statement in reversed(block):  # a gather is wasted on code that takes its values one by one
+            readers = self.readers[statement.var] if statement.op == "load" and costs[statement] >= _PLACES else ()
+            if readers and all(each in plan.alone and each in costs for each in readers):
+                plan.alone[statement] = ""
+        return sum(costs.values()), sum(map(self._scalar_cost, block))
 
     def _vector_cost(self, plan: Plan, statement: Statement, places: int) -> tuple[float, str]:
         op, spread = statement.op, plan.spread
@@ -219,7 +249,7 @@ class Planner:
             return self._branch_cost(plan, statement, places), ""
         if statement.blocks:
             inner = self._block_cost(plan, statement.blocks[0], places)[0]
-            reasons = (plan.alone[each] for each in statement.blocks[0] if each in plan.alone)
+            reasons = (plan.alone[each] for each in statement.blocks[0] if plan.alone.get(each))
             is_long = op == "row" and self.row(statement) is not None
             reason = (
                 "vectors run along the row instead" if is_long else next(reasons, "its values do not lie side by side")
@@ -245,10 +275,12 @@ class Planner:
             vector, scalar = self._block_cost(plan, block, _FEW_PLACES if is_masked else places)
             rest = [each for each in block if each.op not in JUMPS]
             if is_masked and vector > _WORTH * (_FEW_PLACES * scalar + _LOOP_OF_PLACES) and all(map(_stays, rest)):
-                reason = next((plan.alone[each] for each in rest if each in plan.alone), "few lanes take the branch")
-                plan.alone |= {each: plan.alone.get(each, reason) for each in rest}
+                plan.alone |= {each: plan.alone.get(each, "") for each in rest}
+                if rest and not any(map(plan.alone.get, rest)):
+                    plan.alone[rest[0]] = "few lanes are expected to take the branch"
                 vector = _FEW_PLACES * scalar + _LOOP_OF_PLACES
-            total += vector * (1 if is_masked else _share(statement))
+            plan.costs.setdefault(statement, []).append(vector)
+            total += vector * (1 if is_masked and _share(statement) >= 0.5 else _share(statement))
         return total
 
     def _memory_cost(self, plan: Plan, statement: Statement) -> tuple[float, str]:
@@ -261,21 +293,23 @@ class Planner:
             is_row = not plan.is_lanes and size >= 4 and step is not None and step * unit_bytes(memory) == size
             return 2 if is_kept or is_row else math.inf, f"lanes update different places of {memory.name}"
         if op == "sum":
-            return 2 if step == (not plan.is_lanes) else math.inf, f"the sums of {memory.name} lie apart"
+            return 2 if step == (
+                not plan.is_lanes
+            ) and not plan.is_listed else math.inf, f"the sums of {memory.name} lie apart"
         if memory.root in spread.steps:
             return 2 if step == 0 else math.inf, f"each lane has its own index into {memory.name}"
         if step == 0 and op == "load":
             return 0.5, ""
         if not size:
             return math.inf, f"{memory.name} holds packed values"
-        if step is not None and abs(step) * unit_bytes(memory) == size:
+        if step is not None and not plan.is_listed and abs(step) * unit_bytes(memory) == size:
             return 1 + (size == 8) + (step < 0), ""
         if statement in plan.groups:
             return plan.groups[statement].words * size / 4, ""
-        if op == "load" and size >= 4:
+        if op == "load":
             is_quick = (memory.table and len(memory.table) <= 16 and size == 4) or self.is_near(plan, offset)
             return 3 if is_quick else 1.5 * _PLACES, ""
-        return math.inf, f"the {'loads from' if op == 'load' else 'stores to'} {memory.name} do not lie side by side"
+        return math.inf, f"the stores to {memory.name} do not lie side by side"
 
     def is_fixed(self, offset: Var) -> bool:
         return isinstance(offset, Const) or any(offset in each.results for each in self.code.setup)
@@ -284,7 +318,7 @@ class Planner:
         """Whether it has the step 1, except where it is wrapped or clamped."""
         made = self.made_by.get(offset)
         if not plan.spread.varies(offset) or made is None or not depth:
-            return plan.spread.step(offset) == 1
+            return plan.spread.step(offset) == 1 and not plan.is_listed
         args = [arg for arg in made.args[made.op == "select" :] if not plan.spread.is_uniform(arg)]
         is_kept = made.op in ("min", "max", "select") or (made.op in ("add", "mod", "and") and len(args) == 1)
         return is_kept and bool(args) and all(self.is_near(plan, arg, depth - 1) for arg in args)
@@ -358,5 +392,9 @@ def _passes(statement: Statement) -> float:
 
 
 def _share(branch: Statement) -> float:
-    """How often each block of an `if` is taken to run. Those of the library and around a check seldom do."""
-    return 0.02 if branch.detail or branch.at.function.is_library else 0.5
+    """How often each block of an `if` is taken to run. One around a check that a call has settled seldom is."""
+    return 0.02 if branch.detail or is_seldom(branch) else 0.5
+
+
+def is_seldom(branch: Statement) -> bool:
+    return any(each.op == "call" and each.detail in SELDOM for each in branch.blocks[0])

@@ -34,7 +34,13 @@ _TEXT = {
         for op, sign in zip(("lt", "le", "gt", "ge", "eq", "ne"), ["<", "<=", ">", ">=", "==", "!="], strict=True)
     },
     **{"neg": "-{0}", "invert": "~{0}", "not": "not {0}", "abs": "abs({0})", "div": "divide({0}, {1})"},
-    **{"and_then": "{0} and {1}", "or_else": "{0} or {1}", "within": "0 <= {0} < {1}", "between": "{0}"},
+    **{
+        "and_then": "{0} and {1}",
+        "or_else": "{0} or {1}",
+        "within": "0 <= {0} < {1}",
+        "between": "{0}",
+        "every": "False",
+    },
     **{"select": "{1} if {0} else {2}", "count": "count({0}, {1}, {2})"},
     **{"min": "{1} if {1} < {0} or {1} != {1} else {0}", "max": "{1} if {1} > {0} or {1} != {1} else {0}"},
 }

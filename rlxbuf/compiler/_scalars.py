@@ -5,24 +5,26 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK
 from rlxbuf.compiler._builder import key_of
-from rlxbuf.compiler._c import Writer, combined, literal, neutral
-from rlxbuf.compiler._ir import Code, Fold, Memory, Statement, Var, walk, width
+from rlxbuf.compiler._c import Writer, combined, literal, neutral, routine_start
+from rlxbuf.compiler._ir import Block, Code, Fold, Memory, Statement, Sum, Var, walk, width
 from rlxbuf.compiler._passes import compiled_routine
 from rlxbuf.compiler._plan import Plan, Planner, routine_plan, unit_bytes
 from rlxbuf.compiler._vector_memory import COMBINING, Vectors
-from rlxbuf.compiler._vectors import ALL, can_thin
+from rlxbuf.compiler._vectors import ALL, EFFECTS, can_thin, whole_copies
 
+WIDEST = 16  # that W can be
 FUEL = 1 << 17  # passes of a loop between two looks for Ctrl-C
-MOST_COPIED = 60  # statements in a block that is written once for whole vectors, and once more for the rest
 
 
 class Scalars(Writer):
     def __init__(self, code: Code, has_vectors: bool) -> None:
         self.planner, self.has_vectors, self.is_watched = Planner(code), False, False
         self.totals: dict[object, tuple[str, Memory, Var, str]] = {}  # vectors of updates, for the end of the call
-        self.vector_lines: dict[Statement, str] = {}  # for `_explain`
-        self._spread: tuple[Plan, str] | None = None  # around this code: a plan for lanes, and which place this is
+        self.swept: Block = []  # the rows and loops that run as vectors along their length
+        self.not_swept: Block = []
+        self._spread: tuple[Plan, str, str] | None = None  # around this code: a plan for lanes, a place, a first lane
         self._vector_routines: set[str] = set()
         super().__init__(code)  # which writes the routines
         self.has_vectors = has_vectors
@@ -90,16 +92,24 @@ class Scalars(Writer):
     def is_unaligned(self, memory: Memory) -> bool:
         return not self._is_spread(memory) and super().is_unaligned(memory)
 
+    def term(self, each: Sum, element: str, lane: str) -> str:
+        """What a lane adds to an element of a Sum. Each element has a block's terms, and room for a last vector."""
+        room, number = OWN_SUMS_BLOCK + WIDEST, self.code.sums.index(each)
+        terms = self.declare(each.memory.type, f"terms{number}", f"{each.size or 1} * {room}")
+        return f"{terms}[{element} * {room} + (({lane}) & {OWN_SUMS_BLOCK - 1})]"
+
     def _write_sum(self, statement: Statement, base: str, offset: str, term: str) -> None:
-        place = f"{offset} * W + {self._spread[1]}" if self._spread else offset
-        self.line(f"{self.own_sums(statement, base)}[{place}] += {term};")
+        own = f"{self.own_sums(statement, base)}[{offset}]"
+        self.line(
+            f"{self.term(statement.detail, offset, f'{self._spread[2]} + {self._spread[1]}') if self._spread else own} += {term};"
+        )
 
     # Between scalars and vectors
 
     @contextlib.contextmanager
-    def one_place(self, plan: Plan, place: str, failed: str) -> Iterator[None]:
+    def one_place(self, plan: Plan, place: str, lane: str, failed: str) -> Iterator[None]:
         outer = self._spread, self.failed, self.has_vectors
-        self._spread, self.failed = (plan, place) if plan.is_lanes else self._spread, failed
+        self._spread, self.failed = (plan, place, lane) if plan.is_lanes else self._spread, failed
         self.has_vectors &= plan.is_lanes
         yield
         self._spread, self.failed, self.has_vectors = outer
@@ -119,7 +129,7 @@ class Scalars(Writer):
                         self.line(f"*out{k} = {vectors.vector(var)};")
                 formals = [f"v{var.type} in{k}" for k, var in enumerate(code.inputs)]
                 formals += [f"v{var.type} *out{k}" for k, var in enumerate(code.outputs)]
-                self.end_function(f"RLX_INLINE void rlx_vector_{name}(vmask mask, {', '.join(formals)})")
+                self.end_function(f"{routine_start(name)} rlx_vector_{name}(vmask mask, {', '.join(formals)})")
                 self.planner, self.is_watched = outer
         return f"rlx_vector_{name}"
 
@@ -132,7 +142,8 @@ class Scalars(Writer):
             if any(
                 each.op == "sum" or (each.op in ("load", "store") and self._is_spread(each.detail)) for each in inner
             ):
-                return None
+                self.planner.reasons[statement], plan = "it uses an array that vectors of lanes share", None
+        self.not_swept += [statement] * (plan is None and not statement.at.function.is_library)
         return plan
 
     def _write_for(self, statement: Statement, count: str) -> None:
@@ -150,7 +161,7 @@ class Scalars(Writer):
     def _along(self, statement: Statement, plan: Plan, sizes: list[str]) -> None:
         fold: Fold | None = statement.detail
         outer, count = len(sizes) - plan.joined, f"({' * '.join(sizes[-plan.joined :])})"
-        self.vector_lines[statement] = "along"
+        self.swept.append(statement)
         vectors = Vectors(self, plan)
         with contextlib.ExitStack() as loops:
             for axis, index in enumerate(statement.results[:-1]):
@@ -193,8 +204,11 @@ class Scalars(Writer):
         self.line(f"{done} = 0, {vectors.hit} = -1;")
         if fold:
             vectors.start_fold(fold, "64 / W")
-        is_copied = not is_checked and sum(1 for _ in walk(block)) <= MOST_COPIED
-        for is_whole in [True] * is_copied + [False]:
+        is_short = whole_copies(vectors.plan, block, (*EFFECTS, "fold")) > 0 and not (fold and is_checked)
+        careful = self.fresh("careful")
+        for is_whole in [True] * is_short + [False]:
+            vectors.retreat = careful * is_whole
+            self.line(f"{careful}:;" * (not is_whole))
             with contextlib.ExitStack() as stack:
                 stack.enter_context(
                     self.braces(f"for (; {done} {f'+ {turn} <=' if is_whole else '<'} {count}; {done} += {turn})")
@@ -206,13 +220,13 @@ class Scalars(Writer):
                     vectors.slot = self.fresh("u")
                     self.line(f"{self.declare('i64', self.name((vectors, fold), 'k'))} = {done} >> 6;")
                     loop = f"for (int {vectors.slot} = 0; {vectors.slot} < 64 / W; {vectors.slot}++)"
-                    stack.enter_context(self.braces(f"RLX_UNROLLED {loop}" if is_copied else loop))
+                    stack.enter_context(self.braces(f"RLX_UNROLLED {loop}" if is_short else loop))
                     start = f"({done} + {vectors.slot} * W)"
                     stack.enter_context(self.braces(f"if ({start} < {count})" * (not is_whole)))
                 self.line(f"{vectors.name(vectors.plan.index)} = {start};")
                 with vectors.frame(ALL if is_whole else f"m_up_to({count} - {start})"):
                     vectors.run(block)
-                self.line(f"if (RLX_RARELY({vectors.hit} >= 0)) goto {self.failed};" * is_checked)
+                self.line(f"if (RLX_RARELY({vectors.hit} >= 0)) goto {self.failed};" * (is_checked and not is_whole))
 
     def _finish(self, vectors: Vectors, fold: Fold) -> None:
         kind, parts, result = "i32" if fold.type == "bool" else fold.type, vectors.parts(fold), self.define(fold.cell)

@@ -89,7 +89,7 @@ class Spread:
                 self.steps[cell] = None
         elif op == "get" or (op == "load" and detail.root in self.steps):
             self.steps.update({statement.var: None} if self.varies(detail if op == "get" else detail.root) else {})
-        elif not is_uniform:
+        elif not is_uniform and op != "every":
             self.steps.update(dict.fromkeys(statement.results, self._step_of(statement)))
 
     def _step_of(self, statement: Statement) -> Form | None:

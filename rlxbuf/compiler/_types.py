@@ -146,7 +146,7 @@ class _Inference:
             return self.known(detail) if op == "load" and detail.dtype is None else loaded(kind)
         if op in ("get", "for", "between"):
             return self.known(detail if op == "get" else args[0])
-        if op in (*COMPARISONS, "truth", "not", "within", "and_then", "or_else"):
+        if op in (*COMPARISONS, "truth", "not", "within", "every", "and_then", "or_else"):
             return "bool"
         if op in ("integer", "whole"):
             if args[0].type in FLOATS or (args[0].type == "bool" and detail == "an index"):

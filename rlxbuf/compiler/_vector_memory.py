@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from rlxbuf.compiler._c import literal, neutral
 from rlxbuf.compiler._ir import FLOATS, Block, Cell, Fold, Memory, Statement, Var, concrete, walk, width
 from rlxbuf.compiler._plan import Group, unit_bytes
-from rlxbuf.compiler._vectors import ALL, Masks, can_thin
+from rlxbuf.compiler._vectors import ALL, EFFECTS, Masks, can_thin, cell_of
 
 COMBINING = {"sum": "add", "max": "greatest", "min": "least", "any": "or", "all": "and"}
 
@@ -39,7 +42,7 @@ class Vectors(Masks):
             return self._write_scalar(statement)
         if statement in self.plan.groups:
             return self._load_group(self.plan.groups[statement], statement)
-        raw, kind, step = memory.raw, var.type, (self.spread.step(offset) or 0) * unit_bytes(memory)
+        raw, kind, step = memory.raw, var.type, 0 if self.list else (self.spread.step(offset) or 0) * unit_bytes(memory)
         if memory.root in self.spread.steps:
             text = self._read(raw, self._address(memory, offset), ALL)
         elif step == width(raw) // 8:
@@ -51,12 +54,21 @@ class Vectors(Masks):
                 f"vi32_look_up({self.out.base(memory)}, {len(memory.table)}, {self.vector(offset, 'i32')}, {self.mask})"
             )
             text = f"vi32_as_{kind}({found})"
-        elif not memory.whole and self.out.planner.is_near(self.plan, offset):
-            text = f"v{kind}_gather_near((const {kind} *){self.out.address(memory, '0')}, {self.vector(offset)}, {self.mask})"
         else:
-            apart = f"vi64_mul({self.vector(offset)}, vi64_splat({unit_bytes(memory)}))"
-            text = f"v{kind}_gather({self.out.address(memory, '0')}, {apart}, {self.mask})"
+            text = self._gathered(memory, offset)
         return self.out.line(f"{self.name(var)} = {self.converted(text, kind, self.kind(var))};")
+
+    def _gathered(self, memory: Memory, offset: Var) -> str:
+        raw, unit, step = memory.raw, unit_bytes(memory), self.spread.step(offset)
+        if step is not None and abs(step) < 1 << 20:
+            places = f"vi32_load({self.list})" if self.list else "vi32_iota()"
+            return f"v{raw}_gather_i32({self._address(memory, offset)}, {places}, {step * unit}, {self.mask})"
+        kind, start = self.kind(offset), self.out.address(memory, "0")
+        text = f"v{raw}_gather_{kind}({start}, {self.vector(offset, kind)}, {unit}, {self.mask})"
+        if memory.whole or not self.out.planner.is_near(self.plan, offset):
+            return text
+        whole = self._read(raw, self.out.address(memory, self.at(offset, "0")), ALL)
+        return f"(rlx_follow({self.vector(offset)}, {self.mask}) ? {whole} : {text})"
 
     def _write_store(self, statement: Statement) -> None:
         memory, (offset, value) = statement.detail, statement.args
@@ -121,15 +133,17 @@ class Vectors(Masks):
 
     def _write_sum(self, statement: Statement) -> None:
         (base, offset, term), kind = statement.args, statement.detail.memory.type
-        own = self.out.own_sums(statement, self.first(base))
-        address = f"{own} + {self.first(offset)}{' * W' * self.plan.is_lanes}"
-        old = self._read(kind, address, ALL if self.plan.is_lanes else self.mask)
+        address = f"{self.out.own_sums(statement, self.first(base))} + {self.first(offset)}"
         if self.plan.is_lanes:
+            address = f"&{self.out.term(statement.detail, self.first(offset), self.lane)}"
+            old = self._read(kind, address, ALL)
             self._put(
                 kind, address, f"v{kind}_select({self.mask}, v{kind}_add({old}, {self.vector(term)}), {old})", ALL
             )
         else:
-            self._put(kind, address, f"v{kind}_add({old}, {self.vector(term)})", self.mask)
+            self._put(
+                kind, address, f"v{kind}_add({self._read(kind, address, self.mask)}, {self.vector(term)})", self.mask
+            )
 
     # Reductions. Across lanes each place has a row of its own; along a row, each has a share of the one.
 
@@ -191,17 +205,17 @@ class Vectors(Masks):
         """The statements become the code of one lane, inside a loop over the running places."""
         out, inner, spread = self.out, list(walk(statements)), self.spread
         made = dict.fromkeys(var for each in inner for var in each.results)
-        changed = dict.fromkeys(_cell_of(each) for each in inner if each.op in ("set", "fold"))
-        cells = dict.fromkeys(_cell_of(each) for each in inner if each.op in ("get", "set", "fold"))
+        changed = dict.fromkeys(cell_of(each) for each in inner if each.op in ("set", "fold"))
+        cells = dict.fromkeys(cell_of(each) for each in inner if each.op in ("get", "set", "fold"))
         used = [var for each in inner for var in each.args if var not in made and not spread.is_uniform(var)]
         within = set(inner)
-        self._first_sets.update(changed)
+        self.first_sets.update(changed)
         leaving = [thing for thing in (*made, *changed) if not within.issuperset(self.out.planner.readers[thing])]
         entering = [*dict.fromkeys(used), *(cell for cell in cells if self._comes_in(cell, within))]
         arrays = {
             thing: self._spill(thing, thing in entering) for thing in (*entering, *leaving) if spread.varies(thing)
         }
-        is_same = not used and spread.is_uniform(*cells, *made) and all(each.op not in _EFFECTS for each in inner)
+        is_same = not used and spread.is_uniform(*cells, *made) and all(each.op not in EFFECTS for each in inner)
         place, failed = out.declare("int", out.fresh("at")), out.fresh("failed")
         places = f"m_bits({self.mask}){f' & -m_bits({self.mask})' * is_same}"
         restored = {
@@ -209,7 +223,12 @@ class Vectors(Masks):
         }
         for cell, saved in restored.items():
             out.line(f"{saved} = {out.define(cell)};")
-        with out.braces(f"RLX_EACH({place}, {places})"), out.one_place(self.plan, place, failed):
+        loop = (
+            f"for ({place} = 0; {place} < W; {place}++)"
+            if self.mask == ALL and not is_same
+            else f"RLX_EACH({place}, {places})"
+        )
+        with out.braces(loop), out.one_place(self.plan, self.lane_at(place), self.lane, failed):
             for thing in entering:
                 value = f"{arrays[thing]}[{place}]" if thing in arrays else restored.get(thing)
                 if value or not spread.is_uniform(thing):
@@ -219,7 +238,7 @@ class Vectors(Masks):
                 if thing in arrays:
                     out.line(f"{arrays[thing]}[{place}] = {out.define(thing)};")
                 elif isinstance(thing, Var) and not spread.is_uniform(thing):
-                    out.line(f"{self.name(thing)} = {out.define(thing)} - {place} * {self.step(thing)};")
+                    out.line(f"{self.name(thing)} = {out.define(thing)} - {self.lane_at(place)} * {self.step(thing)};")
         if can_thin(statements):
             out.line(f"if (false) {{ {failed}: {self.hit} = {place}; {' '.join(self.dropping())} }}")
             self._thin(self.frames)
@@ -238,8 +257,20 @@ class Vectors(Masks):
         return array
 
 
-_EFFECTS = ("store", "update", "sum")
+@contextlib.contextmanager
+def side_by_side(first: Vectors, count: int, retreat: str) -> Iterator[list[Vectors]]:
+    """Writers for ``count`` whole vectors of lanes, from ``lane`` on."""
+    with contextlib.ExitStack() as frames:
+        copies = [Vectors(first.out, first.plan) for _ in range(count)]
+        for number, each in enumerate(copies):
+            each.kept, each.retreat, each.first_sets = first.kept, retreat, set(first.first_sets)
+            each.tile_at, each.lane = f"tile_at + {number}", f"(lane + {number} * W)"
+            first.out.line(f"{each.name(each.plan.index)} = start + ({each.lane} - first);")
+            frames.enter_context(each.frame(ALL))
+        yield copies
 
 
-def _cell_of(statement: Statement) -> Cell:
-    return statement.detail.cell if statement.op == "fold" else statement.detail  # type: ignore[no-any-return]
+def in_turns(copies: list[Vectors], block: Block) -> None:
+    for piece in copies[0].pieces(block):
+        for each in copies:
+            each.piece(piece)

@@ -16,12 +16,13 @@ from typing import TYPE_CHECKING
 from rlxbuf.compiler._builder import constant
 from rlxbuf.compiler._c import literal
 from rlxbuf.compiler._ir import FLOATS, JUMPS, Block, Cell, Const, Statement, Var, concrete, walk
-from rlxbuf.compiler._plan import Plan
+from rlxbuf.compiler._plan import Plan, is_seldom
 
 if TYPE_CHECKING:
     from rlxbuf.compiler._scalars import Scalars
 
 ALL = "RLX_ALL"
+EFFECTS = ("store", "update", "sum")
 _MODULAR = ("add", "sub", "mul", "neg", "and", "or", "xor", "invert", "select")  # low bits need only low bits
 _TESTS = ("lt", "le", "gt", "ge", "eq", "ne", "within")
 _OF_MASKS = {"and": "{} & {}", "and_then": "{} & {}", "or": "{} | {}", "or_else": "{} | {}", "xor": "{} ^ {}"}
@@ -45,7 +46,11 @@ class Masks:
         self.frames: list[Frame] = []
         self.hit = out.declare("int", out.fresh("hit"))  # the lowest place that has failed, or -1
         self.kept: set[object] = set()  # what has a copy for each vector of a tile
-        self._first_sets: set[Cell] = set()
+        self.tile_at = "tile_at"  # which of those this is
+        self.retreat = ""  # in code for whole vectors: a label at which to begin again, with masks, if a check fails
+        self.lane = "lane"  # of the first place
+        self.list = ""  # if the places are not neighbours: an array with the distance of each from the first lane
+        self.first_sets: set[object] = set()
 
     # Values
 
@@ -58,10 +63,10 @@ class Masks:
 
     def name(self, thing: Var | Cell) -> str:
         """A vector; or for a value with a step, that of the first place."""
-        kind, name = self.kind(thing), self.out.name((self, thing), "x")
+        kind, name = self.kind(thing), self.out.name(("kept" if thing in self.kept else self, thing), "x")
         kind = "i64" if not self.spread.varies(thing) else "vmask" if kind == "bool" else f"v{kind}"
         if thing in self.kept:
-            return f"{self.out.declare(kind, name, 'RLX_TILE / W')}[tile_at]"
+            return f"{self.out.declare(kind, name, 'RLX_TILE / W')}[{self.tile_at}]"
         return self.out.declare(kind, name)
 
     def first(self, var: Var) -> str:
@@ -83,7 +88,8 @@ class Masks:
         if self.spread.is_uniform(var):
             return f"{'m' if kind == 'bool' else f'v{kind}'}_splat({self.out.value(var)})"
         if not self.spread.varies(var):
-            steps = f"v{kind}_mul(v{kind}_iota(), v{kind}_splat({self.step(var)}))"
+            places = self.converted(f"vi32_load({self.list})" if self.list else "vi32_iota()", "i32", kind)
+            steps = f"v{kind}_mul({places}, v{kind}_splat({self.step(var)}))"
             return f"v{kind}_add(v{kind}_splat({self.name(var)}), {steps})"
         return self.converted(self.name(var), self.kind(var), kind)
 
@@ -92,9 +98,13 @@ class Masks:
             return f"v{kind}_from_mask({text})"
         return text if source == kind else f"v{kind}_from_{source}({text}, {self.mask})"
 
+    def lane_at(self, place: str) -> str:
+        return f"{self.list}[{place}]" if self.list else place
+
     def at(self, var: Var, place: str) -> str:
         """``var`` at one place."""
         if not self.spread.varies(var):
+            place = self.lane_at(place)
             return (
                 self.first(var)
                 if self.spread.is_uniform(var)
@@ -123,6 +133,8 @@ class Masks:
                 size = f"(u64){self.first(args[1])}"
                 kind, given = "i32", [self.vector(args[0], "i32"), f"vi32_splat({size} >> 31 ? 1u << 31 : {size})"]
             return f"vu{kind[1:]}_lt({', '.join(f'v{kind}_as_u{kind[1:]}({each})' for each in given)})", "bool"
+        if op == "rotate":
+            return f"vu32_rotate({given[0]}, {constant(args[1])})", kind
         if op == "bitcast":
             return f"v{args[0].type}_as_{result.type}({self.vector(args[0])})", result.type
         if op in ("floordiv", "mod") and kind[1:] == "32" and (constant(args[1]) or 0) > 0:
@@ -133,20 +145,38 @@ class Masks:
 
     # Statements
 
-    def block(self, block: Block) -> None:
-        for is_alone, statements in itertools.groupby(block, lambda statement: statement in self.plan.alone):
-            if is_alone:
-                self.alone([*statements])
-                self._stop_if_empty()
+    def pieces(self, block: Block) -> Iterator[Block]:
+        """Each statement, or run of those that go alone. Arithmetic that can come before such a run does not end it."""
+        waiting, made, can_fail = list[Statement](), set[Var](), False
+        for statement in block:
+            if statement in self.plan.alone:
+                waiting.append(statement)
+                made.update(var for each in walk([statement]) for var in each.results)
+                can_fail |= can_thin([statement])
                 continue
-            for statement in statements:
-                self.out.note_line(statement)
-                getattr(self, f"_write_{statement.op}", self._write_value)(statement)
-                self._stop_if_empty()
+            is_arithmetic = statement.results and not statement.blocks and statement.op not in ("load", "get")
+            if waiting and (not is_arithmetic or can_fail or not made.isdisjoint(statement.args)):
+                yield waiting
+                waiting, made, can_fail = [], set(), False
+            yield [statement]
+        if waiting:
+            yield waiting
+
+    def piece(self, statements: Block) -> None:
+        if statements[0] in self.plan.alone:
+            self.alone(statements)
+        else:
+            self.out.note_line(statements[0])
+            getattr(self, f"_write_{statements[0].op}", self._write_value)(statements[0])
+        self._stop_if_empty()
+
+    def block(self, block: Block) -> None:
+        for piece in self.pieces(block):
+            self.piece(piece)
 
     def run(self, block: Block) -> None:
         """Writes the plan's block, perhaps not for the first time."""
-        self._first_sets.clear()
+        self.first_sets.clear()
         self.block(block)
 
     def alone(self, statements: Block) -> None:
@@ -178,6 +208,9 @@ class Masks:
         text, kind = self._expression(statement)
         return self.out.line(f"{self.name(statement.var)} = {self.converted(text, kind, self.kind(statement.var))};")
 
+    def _write_every(self, statement: Statement) -> None:
+        self.out.line(f"{self.out.define(statement.var)} = m_covers({self.vector(statement.args[0])}, {self.mask});")
+
     def _write_call(self, statement: Statement) -> None:
         if self.spread.is_uniform(*statement.args):
             return self._write_scalar(statement)
@@ -194,8 +227,8 @@ class Masks:
         if not self.spread.varies(cell := statement.detail):
             return self._write_scalar(statement)
         below = [each for each, _ in self.spread.paths[statement][self.spread.homes[cell] :]]
-        is_first = cell not in self._first_sets and all(each.op == "if" for each in below)
-        self._first_sets.add(cell)
+        is_first = cell not in self.first_sets and all(each.op == "if" for each in below)
+        self.first_sets.add(cell)
         value = self.vector(statement.args[0], self.kind(cell))
         return self.assign(
             self.name(cell), self.kind(cell), value, is_first or not self.spread.masked.intersection(below)
@@ -213,6 +246,8 @@ class Masks:
         is_uniform = self.spread.is_uniform(holds)
         failing = self.mask if is_uniform else f"{self.mask} & m_not({self.vector(holds)})"
         with self.out.braces(f"if (RLX_RARELY({f'!{self.first(holds)}' if is_uniform else f'm_any({failing})'}))"):
+            if self.retreat:
+                return self.out.line(f"goto {self.retreat};")
             self.out.line(f"{self.hit} = __builtin_ctz(m_bits({failing}));")
             self.out.line(self.out.fault(statement, [self.at(value, self.hit) for value in values]))
             self.out.line(" ".join(self.dropping()))
@@ -226,30 +261,35 @@ class Masks:
         for frame in frames:
             frame.is_thinned = True
 
-    def narrow(self, test: Var) -> None:
-        self.out.line(f"{self.mask} &= {self.vector(test)};")
+    def narrow(self, test: str) -> None:
+        self.out.line(f"{self.mask} &= {test};")
         self._thin(self.frames[-1:])
         self._stop_if_empty()
 
     def _write_if(self, statement: Statement) -> None:
-        test = statement.args[0]
-        for block, is_true in zip(statement.blocks, (True, False), strict=True):
-            if block and statement not in self.spread.masked:
-                with self.out.braces(f"if ({'!' * (not is_true)}{self.first(test)})"):
+        self.branch(statement, 0)
+        self.branch(statement, 1)
+
+    def branch(self, statement: Statement, side: int) -> None:
+        block, (test,) = statement.blocks[side], statement.args
+        if block and statement not in self.spread.masked:
+            with self.out.braces(f"if ({'!' * side}{self.first(test)})"):
+                self.block(block)
+        elif block:
+            with self.frame(f"{self.mask} & {f'm_not({self.vector(test)})' if side else self.vector(test)}") as mask:
+                is_guarded = len(block) > _MOST_UNGUARDED or not all(map(self._is_harmless, block))
+                is_taken = f"RLX_RARELY(m_any({mask}))" if is_seldom(statement) else f"m_any({mask})"
+                with self.out.braces(f"if ({is_taken})" * is_guarded):
                     self.block(block)
-            elif block:
-                holds = self.vector(test) if is_true else f"m_not({self.vector(test)})"
-                with self.frame(f"{self.mask} & {holds}") as mask:
-                    is_guarded = len(block) > _MOST_UNGUARDED or not all(map(self._is_harmless, block))
-                    with self.out.braces(f"if (m_any({mask}))" * is_guarded):
-                        self.block(block)
 
     def _is_harmless(self, statement: Statement) -> bool:
         """Whether it is quick, and may run for no place at all."""
         if statement in self.plan.alone or statement in self.plan.groups or statement.blocks:
             return False
         if statement.op in ("load", "store"):
-            return self.spread.step(statement.args[0]) == 1 and statement.detail.raw[1:] in ("32", "64")
+            return (
+                not self.list and self.spread.step(statement.args[0]) == 1 and statement.detail.raw[1:] in ("32", "64")
+            )
         is_uniform = not self.spread.varies(
             statement.detail if statement.op == "set" else (*statement.results, None)[0]
         )
@@ -306,3 +346,23 @@ class Masks:
 
 def can_thin(block: Block) -> bool:
     return any(each.op == "check" for each in walk(block))
+
+
+def whole_copies(plan: Plan, block: Block, effects: tuple[str, ...] = EFFECTS) -> int:
+    """How many whole vectors to run side by side, with no mask, before the rest; 0 for none.
+
+    A failed check starts its vector again, so none may follow an effect. Two vectors hide each other's latencies.
+    """
+    inner = list(walk(block))
+    size = sum(20 if each.op == "call" else 1 for each in inner)
+    first_effect = next((k for k, each in enumerate(block) if any(e.op in effects for e in walk([each]))), len(block))
+    if can_thin(block[first_effect:]) or can_thin([each for each in inner if each in plan.alone]):
+        return 0
+    has_chain = any(each.op in ("call", "div", "sqrt") for each in block) and len(block) > len(inner) / 2
+    sets_shared = any(each.op in ("set", "fold") and plan.spread.is_uniform(cell_of(each)) for each in inner)
+    has_locals = any(each.op == "store" and each.detail.is_local for each in inner)
+    return 2 if has_chain and not sets_shared and not has_locals and size <= 800 else int(size <= 150)
+
+
+def cell_of(statement: Statement) -> Cell:
+    return statement.detail.cell if statement.op == "fold" else statement.detail  # type: ignore[no-any-return]

@@ -71,7 +71,7 @@ class IrProgram(Program):
         return str(self._form(kind).text)
 
     def _explain(self, kind: str) -> str:
-        return _explain.explain(self._code, self._form("proved"), kind)
+        return _explain.explain(self._code, self._form("proved"), self._form(kind))
 
     def interpret(self, /, *args: Any, **kwargs: Any) -> None:
         self._interpret(args, kwargs)

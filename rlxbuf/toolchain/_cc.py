@@ -36,7 +36,7 @@ _FLAGS = (
 )
 _CLANG_FLAGS = ("-fbracket-depth=1024", "-fno-caret-diagnostics")
 # The compilers' faults lie in what these turn off: their vectorisers, and what they know of libm.
-_GENERATED_FLAGS = ("-O2", *_gcc.NO_VECTORS, "-fno-builtin", "-w")
+_GENERATED_FLAGS = ("-O2", *_gcc.NO_VECTORS, "-fno-builtin", "-falign-loops=32", "-w")
 _LINK = (
     "-shared",
     "-lm",

@@ -10,7 +10,7 @@ import numpy as np
 from lang import programs, reference, support
 
 import rlxbuf as rb
-from rlxbuf.compiler import _plan
+from rlxbuf.compiler import _plan, _tiles
 
 RECORD = np.dtype([("x", "f4"), ("tag", "u1"), ("pos", "f8", 2), ("k", "i4")], align=True)
 SPECIAL = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-42, 3e38, -1.0, 0.5, 2.5]
@@ -102,9 +102,14 @@ def check(seed, compilers=("cc",), on_cuda=False, levels=("",)):
     generator, counts = programs.Generator(seed), [0, 0]
     program, kernels = support.load(generator.source)["k"], {}
     worth = [_plan._WORTH, 1e9][seed // 4 % 2]  # half of the kernels use vectors wherever they can
+    costly = [_tiles.COSTLY, 3][seed // 8 % 2]  # and half list the lanes of any branch
     for compiler in compilers:
         for level in levels:
-            with mock.patch.dict(os.environ, CC=compiler, RLXBUF_SIMD=level), mock.patch.object(_plan, "_WORTH", worth):
+            with (
+                mock.patch.dict(os.environ, CC=compiler, RLXBUF_SIMD=level),
+                mock.patch.object(_plan, "_WORTH", worth),
+                mock.patch.object(_tiles, "COSTLY", costly),
+            ):
                 program._made.pop("cpu", None)
                 kernels[compiler, level] = program._kernel_for(rb.Device("cpu"))
     counts_of_lanes = [1 + seed % 35, 48, random.Random(seed).choice([63, 65, 257, 300, 530])]

@@ -20,12 +20,14 @@ typedef double f64;
 #define RLX_TABLE static __device__ const
 #define RLX_COPY memcpy
 #define RLX_RARELY(test) (test)
+#define RLX_SELDOM RLX_INLINE
 #else
 #include <stdbool.h>
 #define RLX_MATH(name) __builtin_##name
 #define RLX_TABLE static const
 #define RLX_COPY __builtin_memcpy
 #define RLX_RARELY(test) __builtin_expect(test, 0)
+#define RLX_SELDOM static __attribute__((cold, noinline, unused))
 #endif
 
 #define RLX_BITCAST(From, To)                                                                                          \

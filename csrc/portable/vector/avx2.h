@@ -44,7 +44,7 @@ RLX_INLINE vi32 vi32_from_i64(vi64 a, vmask m) {
 RLX_INLINE vi32 vi32_read_some(const void *at, vmask m) { return (vi32)_mm256_maskload_epi32(at, (__m256i)m); }
 RLX_INLINE void vi32_write_some(void *at, vi32 a, vmask m) {
     if (__builtin_expect(m_bits(m) == 0xFF, 1)) _mm256_storeu_si256(at, (__m256i)a);
-    else _mm256_maskstore_epi32(at, (__m256i)m, (__m256i)a);
+    else if (m_bits(m)) _mm256_maskstore_epi32(at, (__m256i)m, (__m256i)a);
 }
 RLX_INLINE vi64 vi64_read_some(const void *at, vmask m) {
     const vi64 wide = vi64_from_i32(m, m);
@@ -53,18 +53,6 @@ RLX_INLINE vi64 vi64_read_some(const void *at, vmask m) {
 RLX_INLINE void vi64_write_some(void *at, vi64 a, vmask m) {
     const vi64 wide = vi64_from_i32(m, m);
     vi32_write_some(at, (vi32)a.low, (vi32)wide.low), vi32_write_some((i64 *)at + 4, (vi32)a.high, (vi32)wide.high);
-}
-
-RLX_INLINE vi32 vi32_read_apart(const void *base, vi64 bytes, vmask m) {
-    const __m128i zero = _mm_setzero_si128();
-    return (vi32)RLX_JOIN(_mm256_mask_i64gather_epi32(zero, base, (__m256i)bytes.low, RLX_LOW(m), 1),
-                          _mm256_mask_i64gather_epi32(zero, base, (__m256i)bytes.high, RLX_HIGH(m), 1));
-}
-RLX_INLINE vi64 vi64_read_apart(const void *base, vi64 bytes, vmask m) {
-    const __m256i zero = _mm256_setzero_si256();
-    const vi64 wide = vi64_from_i32(m, m);
-    return (vi64){(hi64)_mm256_mask_i64gather_epi64(zero, base, (__m256i)bytes.low, (__m256i)wide.low, 1),
-                  (hi64)_mm256_mask_i64gather_epi64(zero, base, (__m256i)bytes.high, (__m256i)wide.high, 1)};
 }
 
 #define RLX_WHOLE_SMALL(T, extend)                                                                                     \

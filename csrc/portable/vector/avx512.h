@@ -5,7 +5,6 @@ typedef __mmask16 vmask;
 
 RLX_INLINE vi32 vi32_iota(void) { return (vi32){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
 RLX_INLINE unsigned m_bits(vmask m) { return m; }
-RLX_INLINE vmask m_of_bits(unsigned bits) { return (vmask)bits; }
 RLX_INLINE vmask m_first(int count) { return (vmask)((1u << count) - 1); }
 RLX_INLINE __mmask8 m_high(vmask m) { return (__mmask8)(m >> 8); }
 
@@ -19,7 +18,7 @@ RLX_INLINE __mmask8 m_high(vmask m) { return (__mmask8)(m >> 8); }
 #define RLX_epi64 (__m512i)
 #define RLX_epu64 (__m512i)
 #define RLX_COMPARISONS(T, Wide, As, narrow, wide, less, at_most)                                                      \
-    RLX_COMPARE(T, Wide, As, narrow, wide, eq, 0)                                                                      \
+    RLX_COMPARE(T, Wide, As, narrow, wide, eq, 0) RLX_COMPARE(T, Wide, As, narrow, wide, ne, 4)                        \
     RLX_COMPARE(T, Wide, As, narrow, wide, lt, less) RLX_COMPARE(T, Wide, As, narrow, wide, le, at_most)
 RLX_COMPARISONS(f32, f64, __m512, ps, pd, _CMP_LT_OQ, _CMP_LE_OQ)
 RLX_COMPARISONS(i32, i64, __m512i, epi32, epi64, 1, 2)
@@ -35,7 +34,7 @@ RLX_INLINE vi32 vi32_permute(vi32 a, vi32 from) { return (vi32)_mm512_permutexva
 RLX_INLINE vi32 vi32_permute_two(vi32 a, vi32 b, vi32 from) {
     return (vi32)_mm512_permutex2var_epi32((__m512i)a, (__m512i)from, (__m512i)b);
 }
-RLX_INLINE vu32 vu32_rotate(vu32 a, vu32 by) { return (vu32)_mm512_rolv_epi32((__m512i)a, (__m512i)by); }
+#define vu32_rotate(a, by) ((vu32)_mm512_rol_epi32((__m512i)(a), by))
 
 #define RLX_FLOATS(V, As, kind)                                                                                        \
     RLX_INLINE V V##_sqrt(V a) { return (V)_mm512_sqrt_##kind((As)a); }                                                \
@@ -75,17 +74,6 @@ RLX_INLINE vi64 vi64_read_some(const void *at, vmask m) {
 RLX_INLINE void vi64_write_some(void *at, vi64 a, vmask m) {
     _mm512_mask_storeu_epi64(at, (__mmask8)m, (__m512i)a.low);
     _mm512_mask_storeu_epi64((i64 *)at + 8, m_high(m), (__m512i)a.high);
-}
-
-RLX_INLINE vi32 vi32_read_apart(const void *base, vi64 bytes, vmask m) {
-    const __m256i zero = _mm256_setzero_si256();
-    return (vi32)RLX_JOIN(_mm512_mask_i64gather_epi32(zero, (__mmask8)m, (__m512i)bytes.low, base, 1),
-                          _mm512_mask_i64gather_epi32(zero, m_high(m), (__m512i)bytes.high, base, 1));
-}
-RLX_INLINE vi64 vi64_read_apart(const void *base, vi64 bytes, vmask m) {
-    const __m512i zero = _mm512_setzero_si512();
-    return (vi64){(hi64)_mm512_mask_i64gather_epi64(zero, (__mmask8)m, (__m512i)bytes.low, base, 1),
-                  (hi64)_mm512_mask_i64gather_epi64(zero, m_high(m), (__m512i)bytes.high, base, 1)};
 }
 
 /* The masked load is spelled out, because its intrinsic lies in a part of immintrin.h that is left out. */

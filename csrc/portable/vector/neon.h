@@ -68,16 +68,11 @@ RLX_CONVERSION(f64, i32) {
 #include "word_masks.h"
 
 #define RLX_SOME(T)                                                                                                    \
-    RLX_INLINE v##T v##T##_read_apart(const void *base, vi64 bytes, vmask m) {                                         \
+    RLX_INLINE v##T v##T##_read_some(const void *at, vmask m) {                                                        \
         v##T a = {0};                                                                                                  \
         int k;                                                                                                         \
-        RLX_EACH(k, m_bits(m)) RLX_COPY((T *)&a + k, (const char *)base + ((i64 *)&bytes)[k], sizeof(T));              \
-        return a;                                                                                                      \
-    }                                                                                                                  \
-    RLX_INLINE v##T v##T##_read_some(const void *at, vmask m) {                                                        \
-        v##T a;                                                                                                        \
-        if (m_bits(m) < 15) return v##T##_read_apart(at, vi64_from_i32(vi32_iota() * (i32)sizeof(T), m), m);           \
-        RLX_COPY(&a, at, sizeof a);                                                                                    \
+        if (m_bits(m) == 15) RLX_COPY(&a, at, sizeof a);                                                               \
+        else RLX_EACH(k, m_bits(m)) RLX_COPY((T *)&a + k, (const T *)at + k, sizeof(T));                               \
         return a;                                                                                                      \
     }                                                                                                                  \
     RLX_INLINE void v##T##_write_some(void *at, v##T a, vmask m) {                                                     \

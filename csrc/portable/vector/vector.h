@@ -94,7 +94,6 @@ RLX_INLINE vi64 vi64_iota(void) { return vi64_from_i32(vi32_iota(), RLX_ALL); }
 #define RLX_COMMON(T, I)                                                                                               \
     RLX_INLINE vmask v##T##_gt(v##T a, v##T b) { return v##T##_lt(b, a); }                                             \
     RLX_INLINE vmask v##T##_ge(v##T a, v##T b) { return v##T##_le(b, a); }                                             \
-    RLX_INLINE vmask v##T##_ne(v##T a, v##T b) { return m_not(v##T##_eq(a, b)); }                                      \
     RLX_INLINE v##T v##T##_select(vmask m, v##T a, v##T b) {                                                           \
         return v##I##_as_##T(v##I##_blend(m, v##T##_as_##I(a), v##T##_as_##I(b)));                                     \
     }                                                                                                                  \

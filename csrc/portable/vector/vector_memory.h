@@ -3,19 +3,10 @@
 #define RLX_MEMORY(T, I)                                                                                               \
     RLX_INLINE v##T v##T##_load_some(const void *at, vmask m) { return v##I##_as_##T(v##I##_read_some(at, m)); }       \
     RLX_INLINE void v##T##_store_some(void *at, v##T a, vmask m) { v##I##_write_some(at, v##T##_as_##I(a), m); }       \
-    RLX_INLINE v##T v##T##_gather(const void *base, vi64 bytes, vmask m) {                                             \
-        return v##I##_as_##T(v##I##_read_apart(base, bytes, m));                                                       \
-    }                                                                                                                  \
     RLX_INLINE v##T v##T##_reverse(v##T a) {                                                                           \
         v##I bits = v##T##_as_##I(a);                                                                                  \
         RLX_UNROLLED for (int half = W / 2; half; half /= 2) bits = v##I##_swap(bits, half);                           \
         return v##I##_as_##T(bits);                                                                                    \
-    }                                                                                                                  \
-    /* For offsets that mostly follow one another, as those of a neighbour with the ends wrapped or clamped do. */     \
-    RLX_INLINE v##T v##T##_gather_near(const T *base, vi64 offsets, vmask m) {                                         \
-        const i64 first = offsets.low[0];                                                                              \
-        if (m_all(m & vi64_eq(offsets, vi64_add(vi64_iota(), vi64_splat(first))))) return v##T##_load(base + first);   \
-        return v##T##_gather(base, vi64_mul(offsets, vi64_splat(sizeof(T))), m);                                       \
     }
 RLX_MEMORY(f32, i32) RLX_MEMORY(i32, i32) RLX_MEMORY(u32, i32)
 RLX_MEMORY(f64, i64) RLX_MEMORY(i64, i64) RLX_MEMORY(u64, i64)
@@ -44,9 +35,45 @@ RLX_INLINE vmask m_reverse(vmask m) { return m_of_words(vi32_reverse(m_as_words(
 RLX_SMALL(i8) RLX_SMALL(u8) RLX_SMALL(i16) RLX_SMALL(u16)
 #endif
 
+/* Values that lie apart are loaded one by one, which on many processors is quicker than their own gather. A place
+ * outside the mask takes the offset of one inside it, so the mask must not be empty. `unit` is what an offset counts. */
+#define RLX_FOUR(item, k) item(k), item(k + 1), item(k + 2), item(k + 3)
+#if W == 16
+#define RLX_HALF(item, k) RLX_FOUR(item, k), RLX_FOUR(item, k + 4)
+#elif W == 8
+#define RLX_HALF(item, k) RLX_FOUR(item, k)
+#else
+#define RLX_HALF(item, k) item(k), item(k + 1)
+#endif
+#define RLX_ONE(k) *(const loose *)((const char *)base + (i64)each[k] * unit)
+#define RLX_GATHER(T, V, Offset, ...)                                                                                  \
+    RLX_INLINE V v##T##_gather_##Offset(const void *base, v##Offset offsets, int unit, vmask m) {                      \
+        typedef T loose __attribute__((aligned(1), may_alias));                                                        \
+        Offset each[W];                                                                                                \
+        v##Offset##_store(each, offsets);                                                                              \
+        RLX_IN_MEMORY(each);                                                                                           \
+        if (!m_all(m)) {                                                                                               \
+            v##Offset##_store(each, v##Offset##_select(m, offsets, v##Offset##_splat(each[__builtin_ctz(m_bits(m))]))); \
+            RLX_IN_MEMORY(each);                                                                                       \
+        }                                                                                                              \
+        return (V){__VA_ARGS__};                                                                                       \
+    }
+#define RLX_IN_MEMORY(array) __asm__("" : "+m"(array)) /* loads are quicker than taking a register apart */
+#define RLX_GATHERS(T, V, ...) RLX_GATHER(T, V, i32, __VA_ARGS__) RLX_GATHER(T, V, i64, __VA_ARGS__)
+#define RLX_NARROW_GATHERS(T, V) RLX_GATHERS(T, V, RLX_HALF(RLX_ONE, 0), RLX_HALF(RLX_ONE, W / 2))
+#define RLX_WIDE_GATHERS(T) RLX_GATHERS(T, v##T, {RLX_HALF(RLX_ONE, 0)}, {RLX_HALF(RLX_ONE, W / 2)})
+RLX_NARROW_GATHERS(i8, vi32) RLX_NARROW_GATHERS(u8, vi32) RLX_NARROW_GATHERS(i16, vi32) RLX_NARROW_GATHERS(u16, vi32)
+RLX_NARROW_GATHERS(i32, vi32) RLX_NARROW_GATHERS(u32, vu32) RLX_NARROW_GATHERS(f32, vf32)
+RLX_WIDE_GATHERS(i64) RLX_WIDE_GATHERS(u64) RLX_WIDE_GATHERS(f64)
+
+/* Whether the offsets follow one another, as those of a neighbour do away from the ends where they are wrapped. */
+RLX_INLINE bool rlx_follow(vi64 offsets, vmask m) {
+    return m_all(m & vi64_eq(offsets, vi64_add(vi64_iota(), vi64_splat(offsets.low[0]))));
+}
+
 /* A table of at most W values is a register. */
 RLX_INLINE vi32 vi32_look_up(const void *table, int count, vi32 places, vmask m) {
-    if (count > W) return vi32_gather(table, vi64_from_i32(places << 2, m), m);
+    if (count > W) return vi32_gather_i32(table, places, 4, m);
     i32 values[W] = {0};
     RLX_COPY(values, table, 4 * count);
     return vi32_permute(vi32_load(values), places);
@@ -134,3 +161,30 @@ RLX_SUM(f32, i32) RLX_SUM(f64, i64)
     }
 RLX_ARGMAX(f32, i32) RLX_ARGMAX(i32, i32) RLX_ARGMAX(u32, i32)
 RLX_ARGMAX(f64, i64) RLX_ARGMAX(i64, i64) RLX_ARGMAX(u64, i64)
+
+/* Appends the places of a mask to a list, each plus `first`, and returns how many they are. It may write W entries. */
+RLX_INLINE int rlx_list(i32 *list, vmask m, int first) {
+#if W == 16
+    vi32_store(list, (vi32)_mm512_maskz_compress_epi32(m, (__m512i)(vi32_iota() + first)));
+#else
+    RLX_UNROLLED for (int part = 0; part < W; part += 4) {
+        typedef i32 four __attribute__((vector_size(16), aligned(4), may_alias));
+        static const i32 wide[16][4] = {{0}, {0}, {1}, {0, 1}, {2}, {0, 2}, {1, 2}, {0, 1, 2},
+                                        {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
+        const unsigned bits = m_bits(m) >> part & 15;
+        *(four *)list = *(const four *)wide[bits] + (first + part);
+        list += __builtin_popcount(bits);
+    }
+#endif
+    return __builtin_popcount(m_bits(m));
+}
+
+/* The truth values of some listed lanes, from a mask for each vector of a tile. */
+RLX_INLINE vmask m_gather(const vmask *masks, const i32 *list, vmask m) {
+    i32 words[W] = {0};
+    int k;
+    RLX_EACH(k, m_bits(m)) words[k] = -m_at(masks[list[k] / W], list[k] % W);
+    return m_of_words(vi32_load(words));
+}
+
+RLX_INLINE void m_put(vmask *m, int k, bool x) { *m = m_select(m_first(k + 1) ^ m_first(k), m_splat(x), *m); }

@@ -1,0 +1,1 @@
+"""The kernels that the rows under "Python kernels" time, in each contender's language."""
