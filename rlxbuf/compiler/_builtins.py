@@ -77,7 +77,7 @@ def _dtype(front: Expressions, value: Value) -> DType:
 def _number_type(front: Expressions, value: Value) -> str:
     name = type_name(_dtype(front, value))
     if name == "record":
-        front.at.refuse(f"a number cannot be made a {value}", "make it with rl.zeros((), T), and set its fields")
+        front.at.refuse(f"a number cannot be made a {value}", "assign a tuple with a value for each field")
     return name
 
 

@@ -1,14 +1,15 @@
-"""A program as CUDA: a thread for each lane, and a second kernel for the phases before and after the lanes."""
+"""A program as CUDA: a thread or a warp for each lane, and a second kernel for the phases before and after the lanes."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK, SHARED_SUMS_BLOCK
-from rlxbuf.compiler._c import Writer, combined, symbol
-from rlxbuf.compiler._ir import Code, Memory
+from rlxbuf.compiler._c import combined, symbol
+from rlxbuf.compiler._ir import Block, Code, Memory
 from rlxbuf.compiler._sites import Reporter, repeat_site
-from rlxbuf.dtypes._sizes import product
+from rlxbuf.compiler._warps import WARP, Warps, long_row
+from rlxbuf.dtypes._sizes import AnySize, Size, product
 from rlxbuf.toolchain import _sources
 
 PHASES_SYMBOL = "rlx_phases"
@@ -21,21 +22,31 @@ class CudaSource:
     symbol: str
     phases_before: int
     phases_after: int
-    thread_lanes: int
+    block_lanes: tuple[int, int]  # how many lanes a block runs with threads, and with warps
+    long_row: tuple[AnySize, int] | None  # the size of a row, and the least at which there are warps
+    shared_rows: Block
     reporter: Reporter
 
 
 def source(code: Code) -> CudaSource:
     writer = _Cuda(code)
-    thread_lanes = SHARED_SUMS_BLOCK if code.sum_block == SHARED_SUMS_BLOCK else 1
-    writer.lanes(thread_lanes)
+    row = long_row(code)
+    writer.lanes(row)
     before, after = writer.phases() if code.sums or code.distinct else (0, 0)
     headers = _sources.read("lang.h") + _sources.read("updates.h")
     text = "\n".join([headers, '#line 1 "generated"', *writer.definitions])
-    return CudaSource(text, symbol(code), before, after, thread_lanes, Reporter(tuple(writer.sites)))
+    block_lanes = _THREADS * _lanes_in_turn(code, False), _THREADS // WARP * _lanes_in_turn(code, True)
+    return CudaSource(
+        text, symbol(code), before, after, block_lanes, row, writer.shared_rows, Reporter(tuple(writer.sites))
+    )
 
 
-class _Cuda(Writer):
+def _lanes_in_turn(code: Code, is_warp: bool) -> int:
+    """How many a thread or a warp runs. A block of sums must lie with one of them, or fill a block of threads."""
+    return SHARED_SUMS_BLOCK if code.sum_block == SHARED_SUMS_BLOCK or (is_warp and code.sums) else 1
+
+
+class _Cuda(Warps):
     def update(self, memory: Memory, offset: str, term: str) -> None:
         how, element, kind = self.code.updated[memory][0], self.element(memory, offset), memory.raw
         if memory.type == "bool":  # every thread that stores has the same value
@@ -67,30 +78,58 @@ class _Cuda(Writer):
         formals = [
             f"const rlx_bytes<{max(param.dtype.nbytes(1), 1)}, {param.dtype.alignment}> s{k}"
             if param.role == "Scalar"
-            else f"{'' if param.is_written else 'const '}char *__restrict__ b{k}"
+            else f"{'' if param.is_written else 'const '}char *{'' if param.is_written and self.shared_rows else '__restrict__ '}b{k}"
             for k, param in enumerate(self.code.params)
         ]
         formals += [*(f"const i64 d{k}" for k in range(len(self.code.dims))), "const rlx_launch launch"]
         self.end_function(f'extern "C" __global__ void __launch_bounds__({_THREADS}) {name}({", ".join(formals)})')
 
-    def lanes(self, thread_lanes: int) -> None:
+    def _size_text(self, size: AnySize) -> str:
+        if not isinstance(size, Size):
+            return str(size) if isinstance(size, int) else self.value(self.code.dims[size])
+        left, right = self._size_text(size.left), self._size_text(size.right)
+        return f"rlx_floor_divide({left}, {right})" if size.op == "//" else f"({left} {size.op} {right})"
+
+    def _turns(self, is_warp: bool) -> None:
+        code, are_own, count = self.code, self.code.sum_block == OWN_SUMS_BLOCK, _lanes_in_turn(self.code, is_warp)
+        lanes, is_cancelled = self.size(product(code.over)), "rlx_is_cancelled(launch, lane)"
+        self.line(f"lane = thread{f' / {WARP}' * is_warp} * {count};")
+        with self.braces(
+            f"if (lane < {lanes} && !{f'__any_sync(~0u, {is_cancelled})' if is_warp else is_cancelled}) do"
+        ):
+            self.split_lane("lane")
+            if is_warp and code.sums:
+                self.line("__syncwarp();")
+            self.start_sums(are_own)
+            self.line("__syncwarp();" * bool(is_warp and code.sums))
+            self.is_warp = is_warp
+            self.block(code.body)
+            self.is_warp = False
+            for number, each in enumerate(code.sums if are_own else ()):
+                when = f"if (lane % {WARP} == place) " * is_warp
+                self.line(f"{when}for (int k = 0; k < {each.size}; k++) kept{number}[k] = own{number}[k];")
+        self.line(f"while (++lane % {count} && lane < {lanes});")
+
+    def lanes(self, row: tuple[AnySize, int] | None) -> None:
         code, are_own = self.code, self.code.sum_block == OWN_SUMS_BLOCK
         self._begin()
-        lanes = self.size(product(code.over))
-        self.line(f"lane = thread * {thread_lanes};")
-        if are_own:
-            self.start_sums(True)
-        with self.braces(f"if (lane < {lanes} && !rlx_is_cancelled(launch, lane)) do"):
-            self.split_lane("lane")
-            if not are_own:
-                self.start_sums(False)
-            self.block(code.body)
-        self.line(f"while (++lane % {thread_lanes} && lane < {lanes});")
+        self.line(f"{self.declare('int', 'place')} = threadIdx.x % {WARP};")
+        for number, each in enumerate(code.sums if are_own else ()):
+            kept = self.declare(each.memory.type, f"kept{number}", f"{each.size or 1}")
+            self.line(f"for (int k = 0; k < {each.size}; k++) {kept}[k] = -0.0;")
+        if row is None or isinstance(row[0], int):
+            self._turns(row is not None)
+        else:
+            with self.braces(f"if ({self._size_text(row[0])} >= {row[1]})"):
+                self._turns(True)
+            with self.braces("else"):
+                self._turns(False)
         self._report()
+        self.line("ended:;")
         for number, each in enumerate(code.sums if are_own else ()):
             with self.braces(f"for (int k = 0; k < {each.size}; k++)"):
                 self.line(f"__shared__ {each.memory.type} terms[{_THREADS}];")
-                self.line(f"terms[threadIdx.x] = own{number}[k];")
+                self.line(f"terms[threadIdx.x] = kept{number}[k];")
                 self.line("__syncthreads();")
                 with self.braces("if (threadIdx.x < 32)"):
                     self.line(f"const {each.memory.type} total = rlx_warp_sum(terms, {_THREADS}, 1);")

@@ -78,11 +78,12 @@ def _on_cuda(code: Code, source: CudaSource) -> Iterator[str]:
         yield f"Threads: one for every {SHARED_SUMS_BLOCK} lanes, because lanes add to many floats."
     else:
         yield "Threads: one for each lane."
-    if source.shared_rows:
-        title = (
-            f"A warp takes the place of each thread if {source.row_size} is {LONG_ROW} or more, and shares these rows"
+    if source.long_row:
+        size, least = source.long_row
+        when = "" if isinstance(size, int) else f" if {size} is {least} or more"
+        yield _section(
+            f"A warp takes the place of each thread{when}, and shares these rows", map(_line, source.shared_rows)
         )
-        yield _section(title, map(_line, source.shared_rows))
 
 
 def _check(statement: Statement) -> str:

@@ -195,8 +195,10 @@ class Expressions(Joins):
             **{kind: f"write rl.{kind}(row)" for kind in ("sum", "max", "min", "argmax", "any", "all")},
             **{"mean": "write rl.sum(row) / len(row)", "dot": "write rl.sum(a * b)", "size": "use len(x) or x.shape"},
             **{"astype": "call the dtype, as in f32(x)", "fill": "write row[:] = value"},
+            "copy": "make a local array with rl.zeros, and assign to it, as in old[:] = x[i]",
         }
         fix = fixes.get(name, "use the fields of records, and the shape and dtype of buffers")
+        fix = "index it by position, or unpack it" if isinstance(owner, tuple) else fix
         self.at.refuse(f"{describe(owner)} has no attribute {name!r} in a kernel", fix)
 
     # Tuples

@@ -12,7 +12,7 @@ from rlxbuf.compiler._expressions import Expressions, Frame
 from rlxbuf.compiler._ir import MAX_FAULT_VALUES, Code, Const, Fault, Parameter, Var
 from rlxbuf.compiler._joins import Edge
 from rlxbuf.compiler._library import SELDOM
-from rlxbuf.compiler._rows import Computed, View, escaped, fixed_shape, whole
+from rlxbuf.compiler._rows import Computed, View, escaped, fixed_shape, is_complex, whole
 from rlxbuf.compiler._source import Function, Position
 from rlxbuf.compiler._values import Text, Value, describe, leaves, variables_in
 from rlxbuf.dtypes._sizes import AnySize
@@ -172,6 +172,10 @@ class Front(Expressions):
     def _kept(self, value: Value, name: str) -> Value:
         if isinstance(value, tuple) and any(isinstance(leaf, Computed) for leaf in leaves(value)):
             return tuple(self._kept(item, name) for item in value)
+        if isinstance(value, View) and is_complex(value.memory) and value.axes and not value.shape:
+            value = self.copy(value, name)  # a number, which no later store changes
+            for memory in value.memory, *value.memory.fields.values():
+                memory.is_writable = False
         return self.named(value, name)
 
     def _bind(self, name: str, value: Value) -> None:
@@ -258,7 +262,8 @@ class Front(Expressions):
         kind = self.frames[-1].function.annotated_dtype(path) if path else None
         if node.value:
             value = self.visit(node.value)
-            self._assign(node.target, self.call(kind, [value], {}) if kind else value)
+            is_so = isinstance(value, View) and value.memory.dtype == kind
+            self._assign(node.target, self.call(kind, [value], {}) if kind and not is_so else value)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         is_name = isinstance(node.target, ast.Name)

@@ -13,7 +13,10 @@ from rlxbuf.compiler._rows import Computed, RowBuilder, Standin, View, fixed_sha
 from rlxbuf.compiler._source import Position
 from rlxbuf.compiler._values import Unusable, Value, describe, is_static, leaves
 
-_IN_PLACE = "give each its own name; or make one local array with rl.zeros and assign to it, as in row[:] = ..."
+_IN_PLACE = (
+    "assign to the elements of one row, as in row[:] = ...; that may be a local array made with rl.zeros if its size is "
+    "a constant, and else the lane's row of an Out parameter"
+)
 
 
 @dataclass
@@ -56,6 +59,10 @@ def _clash(name: str, values: Sequence[Value]) -> Unusable:
     what = f"{kinds[0]} on one path and {kinds[1] if kinds[1:] else 'another'} on another"
     if kinds == ["a row"]:
         return Unusable(f"{name} is {what}, and they do not have one small, constant size", _IN_PLACE)
+    if kinds == ["a random stream"]:
+        return Unusable(
+            f"{name} is {what}", "choose the counter on each path, and make one rl.Random from it afterwards"
+        )
     return Unusable(f"{name} is {what}", "give each its own name, and use it only on its own path")
 
 
@@ -93,10 +100,13 @@ class Joins(RowBuilder):
             else:
                 self.fill(place.memory, value)
             if isinstance(value, View):
-                place.standin.sources |= value.standin.sources if value.standin else set()
+                sources = set(value.standin.sources if value.standin else ())
                 if not self._is_only_name_of(value, edge):
-                    place.standin.sources.add(value.memory)
-                    place.standin.sources.update(value.memory.fields.values())
+                    sources |= {value.memory, *value.memory.fields.values()}
+                # An array that was made on the way here is made afresh before anything can write it again.
+                older = {each for each in sources if self.made_at.get(each.root, -1) < place.standin.since}
+                place.standin.sources |= older
+                place.standin.has_twin |= older != sources or bool(value.standin and value.standin.has_twin)
 
     def _is_only_name_of(self, view: View, edge: Edge) -> bool:
         """Then a copy can be told from the array by no program."""

@@ -22,6 +22,7 @@ class Lanes(Scalars):
         self.plan = self.planner.lanes() if self.has_vectors else None
         if self.plan is None:
             self._one_by_one()
+            self.add_totals()
             return self.code.sum_block
         self.tiles = tiles_for(self, self.plan)
         vectors = self.tiles.vectors if self.tiles else Vectors(self, self.plan)

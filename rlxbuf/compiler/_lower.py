@@ -131,8 +131,8 @@ class _Lowering(Casts):
     def _try_format(self, text: str, values: tuple[Any, ...]) -> None:
         kinds = [value.type if isinstance(value, Var) else "" for value in values]
         try:
-            text.format(*(0.0 if kind in FLOATS else 0 for kind in kinds))
-        except ValueError as error:
+            text.format(*(0.0 if kind in FLOATS else -1 for kind in kinds))
+        except (ValueError, OverflowError) as error:
             self.at.refuse(f"a value cannot be shown in this format ({error})", "use one that suits its type")
 
     def _set(self, statement: Statement, value: Var) -> None:
@@ -175,6 +175,8 @@ class _Lowering(Casts):
 
     def _to_store(self, memory: Memory, value: Var, mode: str = "checked") -> Var:
         fix = f'keep it in range, or store rl.cast(x, {memory.type}, "saturate"), the nearest value that fits'
+        if memory.type[0] in "iu":
+            fix += f'; or rl.cast(x, {memory.type}, "unchecked"), its low bits'
         fault = Fault("cast", f"{{0}} does not fit {escaped(memory.name)}, which holds {memory.type}", fix)
         return self.convert(self.stored(value, concrete(memory.type), mode, fault), loaded(memory.raw))
 

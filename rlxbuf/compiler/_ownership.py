@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import NoReturn
 
@@ -36,7 +37,13 @@ def settle(code: Code, lane_names: list[str]) -> None:
     updates = _accumulate.Updates(code, build, facts)
     before: dict[Statement, Block] = {}
     distinct: dict[Memory, Statement] = {}
-    for memory, found in accesses.items():
+    for memory, every in accesses.items():
+        writes = [*{each.indices: each for each in every if each.statement.op == "store"}.values()]
+        found = [
+            each
+            for each in every
+            if len(writes) > 16 or width(memory.type) == 4 or not all(_never_meet(each, write) for write in writes)
+        ]
         owners, store = Owners(code, facts), next(each.statement for each in found if each.statement.op == "store")
         if not owners.unknown_lanes(found):
             code.uses[memory] = "scattered" if owners.distinct else "owned"
@@ -50,6 +57,17 @@ def settle(code: Code, lane_names: list[str]) -> None:
             _refuse(code, owners, found, lane_names)
     code.body = rewritten(code.body, lambda each: [*before.get(each, ()), *updates.replaced.get(each, [each])])
     updates.plan_scratch({entries: store.at for entries, store in distinct.items()})
+
+
+def _never_meet(a: Access, b: Access) -> bool:
+    """Whether they differ on some axis whatever the lanes are, as x[0, i] and x[1, j] do, or y[2 * i] and y[2 * j + 1]."""
+    for x, y in zip(a.indices, b.indices, strict=True):
+        common = math.gcd(*(factor for form in (x, y) for term, factor in form.terms.items() if term))
+        may_wrap = max(map(abs, (*a.facts.range(x), *b.facts.range(y)))) >> 63
+        gap, common = x.terms.get((), 0) - y.terms.get((), 0), math.gcd(common, 1 << 64) if may_wrap else common
+        if gap % common if common else gap:
+            return True
+    return False
 
 
 def _check_bytes(build: Builder, owners: Owners, memory: Memory, found: list[Access]) -> None:

@@ -38,6 +38,7 @@ class Standin:
     since: int
     sources: set[Memory] = field(default_factory=set)
     is_copy: bool = False
+    has_twin: bool = False  # in Python, another name may stand for the same array
 
 
 @dataclass(eq=False)
@@ -91,6 +92,10 @@ def members(dtype: DType) -> list[Field]:
     return [Field("real", part, (), 0), Field("imag", part, (), part.itemsize)]
 
 
+def is_complex(memory: Memory) -> bool:
+    return memory.type == "record" and memory.dtype is not None and not memory.dtype.fields
+
+
 def holes(count: int, first: int = 0) -> str:
     return ", ".join(f"{{{k}}}" for k in range(first, first + count))
 
@@ -103,6 +108,7 @@ class RowBuilder(Builder):
     def __init__(self, code: Code) -> None:
         super().__init__(code)
         self.open_loops: list[list[int]] = []  # the clock at the start of each, and at its end once that is known
+        self.made_at: dict[Memory, int] = {}  # the clock, for each local array
         self._local_values = 0
         self._writes: dict[Memory, list[int]] = {}
         self._reads: list[tuple[Standin, list[int], Position]] = []
@@ -121,7 +127,9 @@ class RowBuilder(Builder):
                 f"a lane's local arrays may hold {MAX_LOCAL_VALUES} values in all, each in at most {MAX_AXES} axes",
                 "make this one smaller, or pass an Out parameter with a row for each lane",
             )
-        return self.array(name, dtype, sizes)
+        memory = self.array(name, dtype, sizes)
+        self.made_at[memory] = self.clock
+        return memory
 
     def field(self, view: View, name: str) -> View:
         memory = view.memory
@@ -180,7 +188,11 @@ class RowBuilder(Builder):
     def store(self, view: View, indices: Sequence[Var], value: Var, op: str = "store") -> None:
         if not view.memory.is_writable:
             name = view.memory.root.name
-            self.at.refuse(f"{name} is only to be read", f"declare {name} as InOut[...], or write to another buffer")
+            is_value = view.memory.is_local or not view.memory.root.shape
+            fix = "copy it to a local array made with rl.zeros((), T)" if is_value else "write to another buffer"
+            self.at.refuse(
+                f"{name} is only to be read", fix if view.memory.is_local else f"declare {name} as InOut[...], or {fix}"
+            )
         self.emit(op, (*self._indices(view, indices), value), detail=view.memory)
         self._writes.setdefault(view.memory, []).append(self.clock)
         if view.standin:
@@ -199,10 +211,11 @@ class RowBuilder(Builder):
                         else f"write to {memory.name} after the last use of the row, or store the row first",
                     )
         for standin, at in self._changed_copies:
-            if standin.sources:
+            if standin.sources or standin.has_twin:
                 at.refuse(
                     "this writes to a row that is one array on one path and another array on another",
-                    "make a local array with rl.zeros, and assign to its elements, as in row[:] = ...",
+                    "choose an index in place of the row, as in x[i, a if test else b]; or write on each path; or copy "
+                    "the values into one local array, as in row[:] = ...",
                 )
 
     # Indexing
@@ -407,7 +420,8 @@ class RowBuilder(Builder):
         if not isinstance(value, View) or value.memory.dtype != target.memory.dtype:
             self.at.refuse(
                 f"{target.memory.name} holds records, and this is no record of the same type",
-                "assign each field, as in p[i].x = 0, or a tuple with a value for each field",
+                "assign each of its fields, or a tuple with a value for each: "
+                + ", ".join(part.memory.name for part in self.fields(target).values()),
             )
         for name, part in self.fields(target).items():
             self.assign(part, self.field(value, name))

@@ -209,6 +209,8 @@ def _refuse_value(value: object, path: str, at: Position) -> NoReturn:
         fix = "make a stream inside the kernel: rng = rl.Random(seed, i, counter), then rng.uniform()"
     elif modules & {"numpy", "torch"}:
         fix = "use math's functions, abs, min and max, which also take rows, or rl.sum, rl.clip, rl.where and rl.zeros"
+    elif isinstance(value, type):
+        fix = "use its attributes by name; an enum's member is its value"
     elif callable(value):
         fix = "call a plain function made with def"
     else:

@@ -68,7 +68,7 @@ def check(function: Function, caller: Position | None) -> None:
             refuse(node, "unpacking with **", "name each argument")
         elif isinstance(node, ast.Constant) and not isinstance(node.value, int | float | str | None):
             what = "..." if node.value is ... else f"a {type(node.value).__name__} literal"
-            refuse(node, what, "use real numbers, and : for a whole axis")
+            refuse(node, what, "write : for each whole axis" if node.value is ... else "use real numbers")
 
 
 def nodes(body: list[ast.stmt]) -> Iterator[ast.AST]:

@@ -235,7 +235,7 @@ class Tiles:
     def _for_the_list(self, plan: Plan) -> None:
         out, outer, inner = self.out, self.vectors, list(walk(plan.block))
         vectors, done, place = Vectors(out, plan), out.declare("int", "done"), out.declare("int", "place")
-        vectors.list = f"(list + {done})"
+        vectors.list, vectors.lane = f"(list + {done})", "first"
         made = {var for each in inner for var in each.results}
         cells = dict.fromkeys(cell_of(each) for each in inner if each.op in ("get", "set", "fold"))
         changed = {cell_of(each) for each in inner if each.op in ("set", "fold")}

@@ -70,7 +70,7 @@ def _holding(a: _Known, b: _Known, is_variable: bool) -> _Known:
                     "convert one of them, as with i64(x) or rl.cast(x, u64, 'unchecked')",
                 )
             return _Known(wider[0])
-        if is_variable and literal.type == "f32" and other.type in _SIZED:
+        if is_variable and literal.type == "f32" and (other.type in _SIZED or other == _Known("int", _WIDE)):
             return _Known("f64")
     return _Known(promoted(a.type, b.type), a.fits & b.fits)
 
@@ -93,6 +93,7 @@ def bitcast_source(arg: Var, target: str) -> str:
 
 class _Inference:
     def __init__(self) -> None:
+        self._was_bool: set[object] = set()  # the cells that a bool reaches, and what is read from them
         self._fits: dict[object, frozenset[str]] = {}
 
     def known(self, thing: Any) -> _Known:
@@ -116,6 +117,10 @@ class _Inference:
     def settle(self, statement: Statement) -> Any:
         """Types what the statement defines. Returns that thing if its type has changed."""
         op, args, detail = statement.op, statement.args, statement.detail
+        if op in ("set", "get") and (
+            self._was_bool.intersection([*args, detail]) or "bool" in (arg.type for arg in args)
+        ):
+            self._was_bool.update([detail, *statement.results])
         if op in ("set", "fill"):
             return detail if self._widen(detail, args[-1]) else None
         if op == "store" and args[-1].type in FLOATS and loaded(detail.type) in INTEGERS:
@@ -123,6 +128,12 @@ class _Inference:
                 f"{detail.name} holds {detail.type}, and this stores a float in it",
                 "say how to make it whole, with int(x), round(x) or math.floor(x)",
             )
+        if op == "store" and detail.dtype is None and detail.type == "bool" != args[-1].type:
+            raise _NoType(
+                f"{detail.name} is a row of bools, and this stores a number in it", "write x = x + ..., or x |= ..."
+            )
+        if op == "invert" and self._was_bool.intersection(args) and args[0].type != "bool":
+            raise _NoType("~ got a value that is a bool on some paths and an integer on others", "write not x")
         if op == "fold":
             detail.type = term = args[0].type
             is_sum = detail.kind == "sum" and term not in (*FLOATS, "u64")

@@ -40,6 +40,11 @@ class _Arithmetic:
     def __rfloordiv__(self, other: Any) -> Any:
         return _written(other, "//", self)
 
+    def __truediv__(self, other: Any) -> Any:
+        raise TypeError("a size is made with + - * and // alone. Fix: use those, or give it a Dim of its own.")
+
+    __rtruediv__ = __mod__ = __rmod__ = __pow__ = __lshift__ = __rshift__ = __truediv__
+
     def __neg__(self) -> Any:
         return _written(0, "-", self)
 

@@ -17,7 +17,8 @@ cdef class Kernel:
     cdef uint64_t serial  # unique for the life of the process; 0 if its calls are never remembered
     cdef rlx_kernel code
     cdef void *function  # on CUDA
-    cdef int thread_lanes  # how many lanes a thread runs
+    cdef int block_lanes, warp_block_lanes  # of a Python kernel: see `finish_for_cuda`
+    cdef int64_t row_size, least_long_row  # the first is coded like a size in a shape
     cdef rlx_fault_record *record  # these two are for a Python kernel's op
     cdef int reporter_number
     cdef readonly object _reporter  # of a Python kernel that can fail

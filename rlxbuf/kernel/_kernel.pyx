@@ -48,6 +48,7 @@ from rlxbuf.kernel._signature cimport (
     forget_dims,
     refuse_argument,
     settle,
+    size_of,
     store_scalars,
 )
 from rlxbuf.runtime._device cimport CPU, Device, check, enter, leave
@@ -105,7 +106,7 @@ cdef Kernel new_kernel(Signature signature, Device device):
     cdef Kernel kernel = Kernel.__new__(Kernel)
     last_serial += 1
     kernel.serial = last_serial if signature.count <= KEY_ITEMS else 0
-    kernel.signature, kernel._device, kernel.thread_lanes = signature, device, 1
+    kernel.signature, kernel._device = signature, device
     kernel.code.param_count, kernel.code.dim_count = signature.count, signature.dim_count
     kernel.code.value_bytes, kernel.code.value_offset = signature.value_bytes, signature.value_offset
     return kernel
@@ -129,14 +130,19 @@ def cpu_kernel(Signature signature, library, addresses, bint may_take_long):
     return kernel
 
 
-def mark_generated(Kernel kernel, reporter, int lane_multiple):
-    """Finishes a new Kernel of Python's. On CUDA, ``lane_multiple`` is how many lanes a thread runs."""
-    kernel.code.is_generated, kernel._reporter = True, reporter
-    if kernel._device is CPU:
-        kernel.code.lane_multiple = lane_multiple
-    else:
-        kernel.thread_lanes, kernel.record = lane_multiple, record_of(kernel._device)
-        kernel.reporter_number = 0 if reporter is None else reporter_number(reporter)
+def finish_for_cpu(Kernel kernel, reporter, int lane_multiple):
+    """Makes a new Kernel that of a Python program."""
+    kernel.code.is_generated, kernel._reporter, kernel.code.lane_multiple = True, reporter, lane_multiple
+    return kernel
+
+
+def finish_for_cuda(Kernel kernel, reporter, int with_threads, int with_warps, long_row):
+    """The same on CUDA. A block runs ``with_warps`` lanes if the size in ``long_row`` reaches the number there."""
+    kernel.code.is_generated, kernel._reporter, kernel.record = True, reporter, record_of(kernel._device)
+    kernel.reporter_number = 0 if reporter is None else reporter_number(reporter)
+    kernel.block_lanes, kernel.warp_block_lanes = with_threads, with_warps
+    size, kernel.least_long_row = long_row or (0, 1)
+    kernel.row_size = size if isinstance(size, int) else ~kernel.signature.sizes_in_order().index(size)
     return kernel
 
 
@@ -185,13 +191,21 @@ cdef int check_resources(Kernel kernel) except -1:
         leave(pushed)
 
 
+cdef bint has_long_rows(Kernel kernel, const int64_t *dims) noexcept:
+    return size_of(kernel.row_size, dims) >= kernel.least_long_row
+
+
 cdef int choose_grid(Kernel kernel, rlx_op *op) except -1:
     cdef unsigned *block = kernel.code.block
-    cdef int64_t rows, blocks = rlx_divide_up(op.lanes, block[0] * block[1] * block[2] * kernel.thread_lanes)
+    cdef int64_t rows, blocks, lanes = block[0] * block[1] * block[2]
+    if kernel.code.is_generated:
+        lanes = kernel.warp_block_lanes if has_long_rows(kernel, op.call.dims) else kernel.block_lanes
+    blocks = rlx_divide_up(op.lanes, lanes)
     op.function, op.record, op.reporter = kernel.function, kernel.record, kernel.reporter_number
     op.call.grid[0], op.call.grid[1], op.call.grid[2] = min(blocks, INT32_MAX), 1, 1
-    if kernel.code.is_generated and op.lanes > <int64_t>INT32_MAX * BODY_THREADS:
-        raise ShapeError(f"program {kernel.name!r} got {op.lanes} lanes", fix="on CUDA, run fewer than 2**39 at once")
+    if kernel.code.is_generated and op.lanes > INT32_MAX * min(lanes, <int64_t>BODY_THREADS):
+        most = INT32_MAX * min(lanes, <int64_t>BODY_THREADS)
+        raise ShapeError(f"program {kernel.name!r} got {op.lanes} lanes", fix=f"on CUDA, run at most {most} at once")
     if kernel.cuda_source is None:
         if blocks > INT32_MAX:  # a body's blocks go on along y
             rows = rlx_divide_up(blocks, INT32_MAX)

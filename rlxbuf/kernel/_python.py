@@ -11,7 +11,7 @@ from rlxbuf.compiler._ir import MAX_DIM, Code, Parameter
 from rlxbuf.dtypes._sizes import product
 from rlxbuf.errors import ProgramWarning
 from rlxbuf.kernel._interpreter import Call
-from rlxbuf.kernel._kernel import Kernel, check_and_interpret, cpu_kernel, cuda_kernel, mark_generated
+from rlxbuf.kernel._kernel import Kernel, check_and_interpret, cpu_kernel, cuda_kernel, finish_for_cpu, finish_for_cuda
 from rlxbuf.kernel._params import In, InOut, Out, Param, Scalar, declared
 from rlxbuf.kernel._program import Program
 from rlxbuf.kernel._signature import Signature
@@ -61,11 +61,11 @@ class IrProgram(Program):
             module, _ = load_module(device, source.text, what)
             phases = _cuda.PHASES_SYMBOL, source.phases_before, source.phases_after
             kernel = cuda_kernel(self._signature, module, source.symbol, phases, None)
-            return mark_generated(kernel, reporter, source.thread_lanes)
+            return finish_for_cuda(kernel, reporter, *source.block_lanes, source.long_row)
         library = _cc.load(source.text, what=what, is_generated=True)
         addresses = [library.address(name, what) if name else 0 for name in (source.symbol, *source.hooks)]
         kernel = cpu_kernel(self._signature, library, addresses, source.may_take_long)
-        return mark_generated(kernel, reporter, source.lane_multiple)
+        return finish_for_cpu(kernel, reporter, source.lane_multiple)
 
     def _source(self, kind: str) -> str:
         return str(self._form(kind).text)

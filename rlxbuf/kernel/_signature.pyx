@@ -115,6 +115,10 @@ cdef class Signature:
         """What every error calls a parameter."""
         return f"argument {binding + 1} {self.params[binding].name!r}"
 
+    def sizes_in_order(self):
+        """What a `dims` array holds."""
+        return [*self.dim_names, *dict(self.derived)]
+
     def labels_in(self, str call):
         """For each parameter, the words that begin an error of ``call`` about it."""
         return tuple([f"{call}: {self.argument_name(k)}" for k in range(self.count)])
@@ -219,7 +223,7 @@ cdef str declared_text(Signature signature, int binding, const int64_t *dims):
     text = f"{param.dtype}[{', '.join(map(str, param.shape))}]"
     if dims == NULL:
         return text
-    sizes = [*signature.dim_names, *dict(signature.derived)]
+    sizes = signature.sizes_in_order()
     known = [f"{size}={dims[k]}" for k, size in enumerate(sizes) if dims[k] >= 0 and size in param.shape]
     return f"{text} with {', '.join(known)}" if known else text
 
@@ -269,7 +273,7 @@ cdef int settle_slowly(Signature signature, int64_t *dims, tuple labels, bint is
 cdef str unknown_name(Signature signature, int64_t code, const int64_t *dims):
     from rlxbuf.dtypes._sizes import names_in
 
-    size = [*signature.dim_names, *dict(signature.derived)][~code]
+    size = signature.sizes_in_order()[~code]
     return [name for name in names_in(size) if dims[<int>signature.dim_names.index(name)] < 0][0]
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Iterable
 from typing import Any, SupportsFloat, SupportsIndex
 
 from rlxbuf.compiler._numbers import as_f32, wrapped
 from rlxbuf.compiler._python import routine_function
+from rlxbuf.dtypes._records import as_int
 
 
 def _call(name: str, *args: float) -> Any:
@@ -22,7 +22,7 @@ class Random:
     __module__ = "rlxbuf.lang"
 
     def __init__(self, seed: SupportsIndex, lane: SupportsIndex, counter: SupportsIndex) -> None:
-        self._key = [wrapped(operator.index(number), "u64") for number in (seed, lane, counter)]
+        self._key = [wrapped(as_int(number, "an argument of Random"), "u64") for number in (seed, lane, counter)]
         self._blocks, self._words = 0, list[int]()
 
     def _word(self) -> int:
@@ -41,7 +41,7 @@ class Random:
 
     def integers(self, low: SupportsIndex, high: SupportsIndex) -> int:
         """An integer from ``low`` up to, but not including, ``high``."""
-        low, high = operator.index(low), operator.index(high)
+        low, high = as_int(low, "low"), as_int(high, "high")
         if not -(1 << 63) <= low < high < 1 << 63:
             raise ValueError(f"integers({low}, {high}) has no number to draw. Fix: pass low < high, within 64 bits.")
         return int(_call("integers", self._word(), self._word(), low, high))

@@ -233,3 +233,33 @@ def test_a_skipped_operand_leaves_no_stray_bits_in_a_bool():
         run(program, x=np.zeros(7, bool), f=F32([1] * 7), y=np.zeros(7, bool), z=F32([0] * 7))["y"].tobytes()
         == b"\1" * 7
     )
+
+
+def test_a_named_complex_number_is_a_value():
+    body = "t = z[i]\nz[i].real = t.real * t.real - t.imag * t.imag\nz[i].imag = 2 * t.real * t.imag"
+    assert run(kernel("z: InOut[c64, n]", body), z=np.array([2 + 1j], "c8"))["z"] == [3 + 4j]
+    with pytest.raises(rb.ProgramError, match="t is only to be read"):
+        kernel("z: InOut[c64, n]", "t = z[i]\nt.real = 1")
+
+
+def test_a_whole_number_keeps_its_digits_where_it_meets_an_f32():
+    program = kernel("t: In[i64, n], x: In[f32, n], y: Out[f64, n]", "c = int(t[i])\nif x[i] > 5: c = x[i]\ny[i] = c")
+    assert run(program, t=np.array([2**24 + 1]), x=F32([0]), y=np.zeros(1))["y"] == [2**24 + 1]
+
+
+NAMED = [
+    "row = x[i] * 1\nfor k in range(5):\n    new = row * 2 + y[i]\n    if new[1] > 60: break\n    row = new\ny[i] = row",
+    "best = x[i] * 0\nfor k in range(4):\n    c = x[k] % 5\n    if c[i % 3] > best[i % 3]: best = c\ny[i] = best",
+    "row = x[i] + 0\nfor k in range(3):\n    new = rl.zeros(3, i64)\n    new[k] = row[k - 1 + 3 * (k == 0)] + 1\n    row = new\ny[i] = row",
+    "row: i64 = y[i]\nrow[0] = 77",
+    "for value in x[i]: y[i, 0] += value\nfor a, b in (1, 2), (3, i): y[i, 1] += a * b",
+]
+
+
+@pytest.mark.parametrize("body", NAMED)
+def test_a_named_row_goes_round_a_loop_as_in_numpy(body):
+    x, y = np.arange(12).reshape(4, 3), np.arange(12).reshape(4, 3) ** 2
+    got = run(kernel("x: In[i64, n, 3], y: InOut[i64, n, 3]", body), x=x, y=y)["y"]
+    for i in range(4):
+        exec(body, load("") | {"x": x, "y": y, "i": i})
+    assert got.tolist() == y.tolist()

@@ -20,6 +20,8 @@ USES = {
     "for k in range(m): y[k * n + i] = k": "y: owned",
     "y[4 * i : 4 * i + 4] = 1": "y: owned",
     "flat[i * m : (i + 1) * m] = 1": "flat: owned",
+    "y[2 * i + 1] = y[2 * i] + y[2 * i + 2]": "y: owned",
+    "z[0, i] = z[1, n - 1 - i]": "z: owned",
     "z[x[i], i] = z[0, i]": "z: owned",
     "z[i % m, i // m] = 1": "z: owned",
     "if i == 0: y[3] = 1": "y: owned",

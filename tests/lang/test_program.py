@@ -107,6 +107,8 @@ def test_a_size_that_cannot_be_is_refused():
         kernel("x: Out[u8, n + 1]", "pass").output_layouts()
     with pytest.raises(rb.ShapeError, match="divides by zero"):
         n // 0
+    with pytest.raises(TypeError, match="Fix: use those"):
+        n / 2
     with pytest.raises(rb.ShapeError, match="more than 32 operations"):
         sum([n] * 40)
     with pytest.raises(AttributeError, match="cannot be changed"):
