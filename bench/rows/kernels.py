@@ -59,12 +59,12 @@ class Work:
         if hasattr(in_numba, self.name) and (numba := peers.load("numba")):
             for form, flags in ("numba", {}), ("numba, fastmath", {"fastmath": True, "error_model": "numpy"}):
                 yield self.entry(form, "function({})", function=numba.njit(**flags)(getattr(in_numba, self.name)))
-        if wp := peers.load("Warp"):
-            if kernel := getattr(importlib.import_module("bench.kernels.in_warp"), self.name, None):
-                arrays = [wp.array(array, copy=False, device="cpu") for array in self.arrays.values()]
-                over = self.program.over if isinstance(self.program.over, tuple) else (self.program.over,)
-                recorded = wp.launch(kernel, [self.dims[dim] for dim in over], arrays, device="cpu", record_cmd=True)
-                yield self.entry("Warp", "recorded.launch()", recorded=recorded, kept=arrays)
+        wp = peers.load("Warp")
+        if kernel := wp and getattr(importlib.import_module("bench.kernels.in_warp"), self.name, None):
+            arrays = [wp.array(array, copy=False, device="cpu") for array in self.arrays.values()]
+            over = self.program.over if isinstance(self.program.over, tuple) else (self.program.over,)
+            recorded = wp.launch(kernel, [self.dims[dim] for dim in over], arrays, device="cpu", record_cmd=True)
+            yield self.entry("Warp", "recorded.launch()", recorded=recorded, kept=arrays)
 
 
 def close_to(tolerance: float = 1e-4, **wanted: Array) -> Callable[[Arrays], bool]:

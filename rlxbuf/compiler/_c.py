@@ -147,7 +147,8 @@ class Writer:
         self.line("}")
 
     def name(self, thing: object, letter: str = "v") -> str:
-        return self._names.setdefault(thing, f"{letter}{len(self._names)}")
+        """The underscore keeps it apart from the names of types, such as u64."""
+        return self._names.setdefault(thing, f"{letter}_{len(self._names)}")
 
     def fresh(self, letter: str) -> str:
         return self.name(object(), letter)

@@ -1,4 +1,4 @@
-"""A program as CUDA: a thread or a warp for each lane, and a second kernel for the phases before and after the lanes."""
+"""A program as CUDA: a thread or a warp for each lane, and a second kernel for what comes before and after them."""
 
 from __future__ import annotations
 
@@ -75,10 +75,11 @@ class _Cuda(Warps):
 
     def _end(self, name: str) -> None:
         self.declare("u64", f"values[{self.most_values}] = {{}}")
+        written = "char *" if self.shared_rows else "char *__restrict__ "
         formals = [
             f"const rlx_bytes<{max(param.dtype.nbytes(1), 1)}, {param.dtype.alignment}> s{k}"
             if param.role == "Scalar"
-            else f"{'' if param.is_written else 'const '}char *{'' if param.is_written and self.shared_rows else '__restrict__ '}b{k}"
+            else f"{written if param.is_written else 'const char *__restrict__ '}b{k}"
             for k, param in enumerate(self.code.params)
         ]
         formals += [*(f"const i64 d{k}" for k in range(len(self.code.dims))), "const rlx_launch launch"]

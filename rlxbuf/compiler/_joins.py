@@ -14,8 +14,8 @@ from rlxbuf.compiler._source import Position
 from rlxbuf.compiler._values import Unusable, Value, describe, is_static, leaves
 
 _IN_PLACE = (
-    "assign to the elements of one row, as in row[:] = ...; that may be a local array made with rl.zeros if its size is "
-    "a constant, and else the lane's row of an Out parameter"
+    "assign to the elements of one row, as in row[:] = ...; that may be a local array made with rl.zeros if its size "
+    "is a constant, and else the lane's row of an Out parameter"
 )
 
 

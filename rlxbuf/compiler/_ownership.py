@@ -60,7 +60,7 @@ def settle(code: Code, lane_names: list[str]) -> None:
 
 
 def _never_meet(a: Access, b: Access) -> bool:
-    """Whether they differ on some axis whatever the lanes are, as x[0, i] and x[1, j] do, or y[2 * i] and y[2 * j + 1]."""
+    """Whether they differ on some axis for any lanes, as x[0, i] and x[1, j] do, or y[2 * i] and y[2 * j + 1]."""
     for x, y in zip(a.indices, b.indices, strict=True):
         common = math.gcd(*(factor for form in (x, y) for term, factor in form.terms.items() if term))
         may_wrap = max(map(abs, (*a.facts.range(x), *b.facts.range(y)))) >> 63

@@ -219,7 +219,8 @@ class Planner:
     def _block_cost(self, plan: Plan, block: Block, places: int) -> tuple[float, float]:
         if not plan.is_listed:
             self._find_groups(plan, block)
-        costs, gap = {}, None  # the statements since the last that runs alone, while it would pay to join the two
+        costs: dict[Statement, float] = {}
+        gap: Block | None = None  # the statements since the last that runs alone, while it would pay to join the two
         for statement in block:
             cost, reason = self._vector_cost(plan, statement, places)
             alone = places * self._scalar_cost(statement)
@@ -346,9 +347,10 @@ class Planner:
                         del open_groups[key]
             if size < 4 or step % 4 or not size < step <= 4 * MOST_WORDS or memory.root in plan.spread.steps:
                 continue
-            group = open_groups.get((op, memory.root, base))
-            if group is None or not _has_room(group, place, size):
-                group = open_groups[op, memory.root, base] = Group(step // 4)
+            key = op, memory.root, base
+            if key not in open_groups or not _has_room(open_groups[key], place, size):
+                open_groups[key] = Group(step // 4)
+            group = open_groups[key]
             group.members[place] = statement
             plan.groups[statement] = group
 

@@ -99,10 +99,10 @@ class Scalars(Writer):
         return f"{terms}[{element} * {room} + (({lane}) & {OWN_SUMS_BLOCK - 1})]"
 
     def _write_sum(self, statement: Statement, base: str, offset: str, term: str) -> None:
-        own = f"{self.own_sums(statement, base)}[{offset}]"
-        self.line(
-            f"{self.term(statement.detail, offset, f'{self._spread[2]} + {self._spread[1]}') if self._spread else own} += {term};"
-        )
+        place = f"{self.own_sums(statement, base)}[{offset}]"
+        if self._spread:
+            place = self.term(statement.detail, offset, f"{self._spread[2]} + {self._spread[1]}")
+        self.line(f"{place} += {term};")
 
     # Between scalars and vectors
 
@@ -174,7 +174,7 @@ class Scalars(Writer):
             self._finish(vectors, fold)
 
     def _moves_bytes(self, vectors: Vectors, count: str) -> bool:
-        """Leaves a long copy, or a fill with one byte, to libc, which moves narrow values a whole register at a time."""
+        """Leaves a long copy, or a fill with one byte, to libc, which moves narrow values a register at a time."""
         block, spread = vectors.plan.block, vectors.spread
         *before, store = block
         loads = (

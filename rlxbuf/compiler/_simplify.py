@@ -247,7 +247,8 @@ class _Simplifier:
 
     def _folded(self, how: str, kind: str, terms: list[Var]) -> Var:
         if how == "argmax":
-            best, place = terms[0] if terms else typed(0, kind), typed(0, "i64")
+            best = terms[0] if terms else typed(0, kind)
+            place: Var = typed(0, "i64")
             for position, term in enumerate(terms[1:], 1):
                 is_better = self._pure("not", "bool", self._pure("le", "bool", term, best))
                 is_better = self._pure("and", "bool", is_better, self._pure("eq", "bool", best, best))

@@ -106,7 +106,8 @@ class Tiles:
 
     def crossing(self) -> list[Var | Cell]:
         """What more than one phase uses."""
-        phases, phase, planner = {}, 0, self.out.planner
+        phases: dict[Statement, int] = {}
+        phase, planner = 0, self.out.planner
         for statement in self._spine:
             phases |= dict.fromkeys([statement] if statement in self._gates else walk([statement]), phase)
             if statement in self.breaks:
@@ -215,9 +216,8 @@ class Tiles:
         )
         vectors.branch(branch, not side)
         out.line(f"{taken} = {vectors.mask} & {test};")
-        out.line(
-            f"listed += rlx_list({out.declare('i32', 'list', 'RLX_TILE + W')} + listed, {taken}, {vectors.lane} - first);"
-        )
+        places = out.declare("i32", "list", "RLX_TILE + W")
+        out.line(f"listed += rlx_list({places} + listed, {taken}, {vectors.lane} - first);")
         if branch.blocks[side][-1].op == "return":
             vectors.narrow(f"m_not({test})")
 
@@ -239,15 +239,9 @@ class Tiles:
         made = {var for each in inner for var in each.results}
         cells = dict.fromkeys(cell_of(each) for each in inner if each.op in ("get", "set", "fold"))
         changed = {cell_of(each) for each in inner if each.op in ("set", "fold")}
-        used = [
-            thing
-            for thing in dict.fromkeys([*(var for each in inner for var in each.args), *cells])
-            if thing in outer.kept
-        ]
-        entering, leaving = (
-            [each for each in used if each not in made],
-            [each for each in outer.kept if each in {*made, *changed}],
-        )
+        used: list[Var | Cell] = [*(var for each in inner for var in each.args), *cells]
+        entering = [each for each in dict.fromkeys(used) if each in outer.kept and each not in made]
+        leaving = [each for each in outer.kept if each in {*made, *changed}]
         vectors.first_sets.update(entering)
         out.line(f"{vectors.hit} = -1, {vectors.name(plan.index)} = start;")
         out.line("vi32_store(list + listed, vi32_splat(0));")

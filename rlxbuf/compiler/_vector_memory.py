@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import cast
 
 from rlxbuf.compiler._c import literal, neutral
 from rlxbuf.compiler._ir import FLOATS, Block, Cell, Fold, Memory, Statement, Var, concrete, walk, width
@@ -210,19 +211,20 @@ class Vectors(Masks):
         used = [var for each in inner for var in each.args if var not in made and not spread.is_uniform(var)]
         within = set(inner)
         self.first_sets.update(changed)
-        leaving = [thing for thing in (*made, *changed) if not within.issuperset(self.out.planner.readers[thing])]
-        entering = [*dict.fromkeys(used), *(cell for cell in cells if self._comes_in(cell, within))]
+        leaving: list[Var | Cell] = [*made, *changed]
+        leaving = [thing for thing in leaving if not within.issuperset(self.out.planner.readers[thing])]
+        entering: list[Var | Cell] = [*dict.fromkeys(used), *(cell for cell in cells if self._comes_in(cell, within))]
         arrays = {
             thing: self._spill(thing, thing in entering) for thing in (*entering, *leaving) if spread.varies(thing)
         }
         is_same = not used and spread.is_uniform(*cells, *made) and all(each.op not in EFFECTS for each in inner)
         place, failed = out.declare("int", out.fresh("at")), out.fresh("failed")
         places = f"m_bits({self.mask}){f' & -m_bits({self.mask})' * is_same}"
-        restored = {
+        restored: dict[Var | Cell, str] = {
             cell: out.declare(concrete(cell.type), out.fresh("c")) for cell in changed if spread.is_uniform(cell)
         }
-        for cell, saved in restored.items():
-            out.line(f"{saved} = {out.define(cell)};")
+        for thing, saved in restored.items():
+            out.line(f"{saved} = {out.define(thing)};")
         loop = (
             f"for ({place} = 0; {place} < W; {place}++)"
             if self.mask == ALL and not is_same
@@ -232,7 +234,7 @@ class Vectors(Masks):
             for thing in entering:
                 value = f"{arrays[thing]}[{place}]" if thing in arrays else restored.get(thing)
                 if value or not spread.is_uniform(thing):
-                    out.line(f"{out.define(thing)} = {value or self.at(thing, place)};")
+                    out.line(f"{out.define(thing)} = {value or self.at(cast(Var, thing), place)};")
             out.block(statements)
             for thing in leaving:
                 if thing in arrays:

@@ -45,7 +45,7 @@ class Masks:
         self.out, self.plan, self.spread = out, plan, plan.spread
         self.frames: list[Frame] = []
         self.hit = out.declare("int", out.fresh("hit"))  # the lowest place that has failed, or -1
-        self.kept: set[object] = set()  # what has a copy for each vector of a tile
+        self.kept: set[Var | Cell] = set()  # what has a copy for each vector of a tile
         self.tile_at = "tile_at"  # which of those this is
         self.retreat = ""  # in code for whole vectors: a label at which to begin again, with masks, if a check fails
         self.lane = "lane"  # of the first place

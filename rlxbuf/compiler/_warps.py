@@ -21,7 +21,7 @@ _COMBINING = {"sum": "add", "any": "or", "all": "and"}
 
 
 def long_row(code: Code) -> tuple[AnySize, int] | None:
-    """The size of a row that lies along memory, and the least at which warps pay. Most lanes may skip one in a branch."""
+    """The size of a row along memory, and the least at which warps pay. Most lanes may skip one in a branch."""
     made_by = {var: each for each in walk(code.setup + code.body) for var in each.results}
     others = sum(1 for _ in walk(code.body)) - sum(sum(1 for _ in walk([row])) for row in code.find("row"))
     in_branch = {each for branch in code.find("if") for each in walk([branch]) if each.op == "row"}
@@ -111,9 +111,8 @@ class Warps(Writer):
 
     def _start_fold(self, fold: Fold) -> None:
         (part, second), how = self._parts(fold), _COMBINING.get(fold.kind, "min" if fold.kind == "min" else "max")
-        self.line(
-            f"{part} = {literal(neutral(how, fold.type), fold.type)}, {second} = {'place' if fold.kind == 'argmax' else 0};"
-        )
+        start = literal(neutral(how, fold.type), fold.type)
+        self.line(f"{part} = {start}, {second} = {'place' if fold.kind == 'argmax' else 0};")
 
     def _fold(self, fold: Fold, term: str, start: str) -> None:
         part, second = self._parts(fold)

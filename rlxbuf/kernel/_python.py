@@ -61,7 +61,8 @@ class IrProgram(Program):
             module, _ = load_module(device, source.text, what)
             phases = _cuda.PHASES_SYMBOL, source.phases_before, source.phases_after
             kernel = cuda_kernel(self._signature, module, source.symbol, phases, None)
-            return finish_for_cuda(kernel, reporter, *source.block_lanes, source.long_row)
+            with_threads, with_warps = source.block_lanes
+            return finish_for_cuda(kernel, reporter, with_threads, with_warps, source.long_row)
         library = _cc.load(source.text, what=what, is_generated=True)
         addresses = [library.address(name, what) if name else 0 for name in (source.symbol, *source.hooks)]
         kernel = cpu_kernel(self._signature, library, addresses, source.may_take_long)

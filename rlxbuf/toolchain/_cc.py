@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import re
 import shlex
@@ -54,7 +55,10 @@ _COMPILER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH
 _CPUINFO_FIELDS = frozenset(
     ("vendor_id", "cpu family", "model", "model name", "flags", "Features", "CPU implementer", "CPU part", "cpu", "isa")
 )
-_NO_COMPILER_FIX = "install gcc or clang, set CC to a C compiler, or give the program a ready function with native="
+_NO_COMPILER_FIX = (
+    'run `pip install "rlxbuf[compiler]"`, which brings one; or install gcc or clang, set CC to a C compiler, or give '
+    "the program a ready function with native="
+)
 
 _libraries: WeakValueDictionary[str, Library] = WeakValueDictionary()
 
@@ -109,8 +113,13 @@ def _compiler(what: str) -> list[str]:
         path = shutil.which(name)
         if path:
             return [os.path.abspath(path), *words[1:]]
-    reason = f"CC names {words[0]!r}, which was not found" if words else "none of cc, gcc and clang is on PATH"
-    raise ProgramError(f"{what} needs a C compiler, but {reason}", fix=_NO_COMPILER_FIX)
+    if words:
+        reason = f"CC names {words[0]!r}, which was not found"
+        raise ProgramError(f"{what} needs a C compiler, but {reason}", fix="correct CC, or unset it")
+    zig = importlib.util.find_spec("ziglang")
+    if zig and zig.origin:
+        return [os.path.join(os.path.dirname(zig.origin), "zig"), "cc"]
+    raise ProgramError(f"{what} needs a C compiler, but none of cc, gcc and clang is on PATH", fix=_NO_COMPILER_FIX)
 
 
 def _identity(compiler: Sequence[str]) -> list[str]:

@@ -42,8 +42,9 @@ def _expand(name: str, seen: set[str]) -> str:
         return ""
     if name not in _files():
         raise ProgramError(f"the kernel source {name!r} is missing from {FOLDER}", fix=_REINSTALL)
-    seen.add(name)
     text = _files()[name]
+    if re.search(r"^#ifndef \w+_H$", text, re.MULTILINE):  # one with no guard may be included on each side of an #if
+        seen.add(name)
 
     def included(line: re.Match[str]) -> str:
         following = text.count("\n", 0, line.end()) + 2

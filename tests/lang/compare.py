@@ -1,5 +1,6 @@
 """Runs a random kernel in every way, and fails on any difference."""
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -91,29 +92,36 @@ def _by_numpy(generator, dims, arguments):
     return failure or {name: support.bits(x) for name, x in results.items() if isinstance(x, np.ndarray)}
 
 
-def _difference(got, wanted):
+def difference(got, wanted):
     if isinstance(got, dict) and isinstance(wanted, dict):
         return f"{[name for name in wanted if got[name] != wanted[name]]} differ"
     return f"{'no fault' if isinstance(got, dict) else got}, not {'no fault' if isinstance(wanted, dict) else wanted}"
+
+
+@contextlib.contextmanager
+def planning(seed):
+    """Half of the kernels use vectors wherever they can, and half list the lanes of any branch."""
+    with (
+        mock.patch.object(_plan, "_WORTH", [_plan._WORTH, 1e9][seed // 4 % 2]),
+        mock.patch.object(_tiles, "COSTLY", [_tiles.COSTLY, 3][seed // 8 % 2]),
+    ):
+        yield
+
+
+def counts_of_lanes(seed):
+    return 1 + seed % 35, 48, random.Random(seed).choice([63, 65, 257, 300, 530])
 
 
 def check(seed, compilers=("cc",), on_cuda=False, levels=("",)):
     """Returns how many of the calls faulted, and how many did not."""
     generator, counts = programs.Generator(seed), [0, 0]
     program, kernels = support.load(generator.source)["k"], {}
-    worth = [_plan._WORTH, 1e9][seed // 4 % 2]  # half of the kernels use vectors wherever they can
-    costly = [_tiles.COSTLY, 3][seed // 8 % 2]  # and half list the lanes of any branch
     for compiler in compilers:
         for level in levels:
-            with (
-                mock.patch.dict(os.environ, CC=compiler, RLXBUF_SIMD=level),
-                mock.patch.object(_plan, "_WORTH", worth),
-                mock.patch.object(_tiles, "COSTLY", costly),
-            ):
+            with mock.patch.dict(os.environ, CC=compiler, RLXBUF_SIMD=level), planning(seed):
                 program._made.pop("cpu", None)
                 kernels[compiler, level] = program._kernel_for(rb.Device("cpu"))
-    counts_of_lanes = [1 + seed % 35, 48, random.Random(seed).choice([63, 65, 257, 300, 530])]
-    for trial, lanes in enumerate(counts_of_lanes):
+    for trial, lanes in enumerate(counts_of_lanes(seed)):
         dims, arguments = arguments_for(generator, [seed, trial], lanes)
         wanted, got = outcome(lambda held: program.interpret(**held), arguments, np.copy), {}
         for compiler, kernel in kernels.items():
@@ -128,9 +136,9 @@ def check(seed, compilers=("cc",), on_cuda=False, levels=("",)):
             if program._code.sum_block != 32:  # the lanes of such a block add in turn
                 got["shuffled"] = outcome(lambda held: program._interpret((), held, order), arguments, np.copy)  # noqa: B023
         for way, result in got.items():
-            assert result == wanted, f"seed {seed}, trial {trial}, {way}: {_difference(result, wanted)}"
+            assert result == wanted, f"seed {seed}, trial {trial}, {way}: {difference(result, wanted)}"
         if generator.is_plain:
             plain, own = _by_numpy(generator, dims, arguments), wanted if isinstance(wanted, dict) else wanted[:2]
-            assert own == plain, f"seed {seed}, trial {trial}, against NumPy: {_difference(wanted, plain)}"
+            assert own == plain, f"seed {seed}, trial {trial}, against NumPy: {difference(wanted, plain)}"
         counts[isinstance(wanted, dict)] += 1
     return counts

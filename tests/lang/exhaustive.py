@@ -4,6 +4,7 @@ import argparse
 import collections
 import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -14,12 +15,17 @@ BATCH = 20
 
 
 def run_batch(seeds, compilers, cuda_every, levels, index_kernels):
-    from lang import compare, indices
+    from lang import compare, indices, neon
+
+    from rlxbuf.runtime._core import simd_levels
 
     totals = collections.Counter()
     for seed in seeds:
         try:
-            faulted, ended = compare.check(seed, compilers, seed // 2 % cuda_every == 0, levels)
+            if "neon" in levels and os.uname().machine == "x86_64":
+                totals["calls alike on emulated NEON"] += sum(neon.check(seed, compilers[seed // 16 % len(compilers)]))
+            native = [level for level in levels if level in simd_levels()]
+            faulted, ended = compare.check(seed, compilers, seed // 2 % cuda_every == 0, native)
             totals.update({"kernels": 1, "calls that faulted alike": faulted, "calls with equal bits": ended})
             for k in range(index_kernels):
                 totals[
@@ -41,7 +47,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--cuda-every", type=int, default=1, help="run only one kernel in so many on CUDA")
-    parser.add_argument("--levels", nargs="+", default=simd_levels())
+    parser.add_argument("--levels", nargs="+", default=[*simd_levels(), *["neon"] * bool(shutil.which("qemu-aarch64"))])
     parser.add_argument("--index-kernels", type=int, default=4, help="for each of the other kernels")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()

@@ -74,7 +74,7 @@ def test_the_lowest_lane_is_reported_at_any_thread_count(threads, count):
 
 def test_a_lane_that_never_ends_does_not_hide_a_lower_fault(threads):
     threads(2)
-    body = "k = 0\nwhile k < 3000 or i > 5000:\n    k += 1\n    x[i] += 1\nassert i != 5000"
+    body = "k = 0\nwhile k < 3000 or i > 5100:\n    k += 1\n    x[i] += 1\nassert i != 5000"
     assert fault(kernel("x: InOut[f32, n]", body), ["cpu"], x=np.zeros(20_000, "f4")).lane == 5000
 
 

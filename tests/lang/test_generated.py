@@ -1,20 +1,38 @@
 """A sample of the random kernels. `make exhaustive` runs thousands."""
 
 import ast
+import os
 import shutil
 
 import pytest
-from lang import compare, indices
+from lang import compare, indices, neon
 
 from rlxbuf.compiler import _syntax
 from rlxbuf.compiler._owners import Owners
+from rlxbuf.runtime._core import simd_levels
 
 COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)]
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_every_way_to_run_a_kernel_gives_the_same_bits_and_faults(seed, cuda):
-    assert sum(compare.check(seed, COMPILERS, on_cuda=seed < 8)) == 3
+    level = simd_levels()[seed % len(simd_levels())]
+    assert sum(compare.check(seed, COMPILERS, on_cuda=seed < 8, levels=[level])) == 3
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ["aarch64-linux-gnu-gcc", "qemu-aarch64"])), reason="needs an emulator")
+@pytest.mark.parametrize("seed", [4, 7, 12, 13])
+def test_neon_gives_the_same_bits_and_faults(seed):
+    assert sum(neon.check(seed, COMPILERS[seed % len(COMPILERS)])) == 3
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the flag is for x86")
+def test_a_processor_with_no_known_vectors_gives_the_same_bits_and_faults():
+    assert sum(compare.check(12, [f"{COMPILERS[0]} -mno-avx"])) == 3
+
+
+def test_a_generated_name_is_never_that_of_a_type():
+    assert sum(compare.check(447, COMPILERS[:1])) == 3
 
 
 @pytest.mark.parametrize("first", range(0, 120, 30))

@@ -248,9 +248,11 @@ def test_a_whole_number_keeps_its_digits_where_it_meets_an_f32():
 
 
 NAMED = [
-    "row = x[i] * 1\nfor k in range(5):\n    new = row * 2 + y[i]\n    if new[1] > 60: break\n    row = new\ny[i] = row",
+    "row = x[i] * 1\nfor k in range(5):\n    new = row * 2 + y[i]\n"
+    "    if new[1] > 60: break\n    row = new\ny[i] = row",
     "best = x[i] * 0\nfor k in range(4):\n    c = x[k] % 5\n    if c[i % 3] > best[i % 3]: best = c\ny[i] = best",
-    "row = x[i] + 0\nfor k in range(3):\n    new = rl.zeros(3, i64)\n    new[k] = row[k - 1 + 3 * (k == 0)] + 1\n    row = new\ny[i] = row",
+    "row = x[i] + 0\nfor k in range(3):\n    new = rl.zeros(3, i64)\n"
+    "    new[k] = row[k - 1 + 3 * (k == 0)] + 1\n    row = new\ny[i] = row",
     "row: i64 = y[i]\nrow[0] = 77",
     "for value in x[i]: y[i, 0] += value\nfor a, b in (1, 2), (3, i): y[i, 1] += a * b",
 ]

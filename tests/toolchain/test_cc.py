@@ -160,13 +160,14 @@ def test_missing_symbol_is_named():
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("", "needs a C compiler, but none of cc, gcc and clang is on PATH. Fix: install .* CC .* native="),
+        ("", "needs a C compiler, but none of cc, gcc and clang is on PATH. Fix: .*rlxbuf.compiler.* CC .* native="),
         ("absent -O2", "CC names 'absent', which was not found"),
         ("'gcc", "is malformed"),
     ],
 )
 def test_missing_compiler_is_explained(monkeypatch, tmp_path, setting, message):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     monkeypatch.setenv("CC", setting)
     with pytest.raises(ProgramError, match=message):
         load()

@@ -89,7 +89,8 @@ RLX_INLINE void vi64_write_some(void *at, vi64 a, vmask m) {
     }                                                                                                                  \
     RLX_INLINE vi32 v##T##_load_some(const void *at, vmask m) {                                                        \
         vi32 a;                                                                                                        \
-        __asm__ volatile(instruction " %1, %0%{%2%}%{z%}" : "=v"(a) : "m"(*(const char(*)[sizeof(Packed)])at), "Yk"(m)); \
+        __asm__ volatile(instruction " %1, %0%{%2%}%{z%}" : "=v"(a) \
+                         : "m"(*(const char(*)[sizeof(Packed)])at), "Yk"(m)); \
         return a;                                                                                                      \
     }                                                                                                                  \
     RLX_INLINE void v##T##_store_some(void *at, vi32 a, vmask m) {                                                     \

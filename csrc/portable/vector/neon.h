@@ -23,8 +23,12 @@ RLX_INLINE vi32 vi32_permute(vi32 a, vi32 from) {
 RLX_FLOATS(vf32, float32x4_t, f32)
 RLX_FLOATS(hf64, float64x2_t, f64)
 
-RLX_CONVERSION(i64, i32) { return (vi64){(hi64)vmovl_s32(vget_low_s32((int32x4_t)a)), (hi64)vmovl_high_s32((int32x4_t)a)}; }
-RLX_CONVERSION(i64, u32) { return (vi64){(hi64)vmovl_u32(vget_low_u32((uint32x4_t)a)), (hi64)vmovl_high_u32((uint32x4_t)a)}; }
+RLX_CONVERSION(i64, i32) {
+    return (vi64){(hi64)vmovl_s32(vget_low_s32((int32x4_t)a)), (hi64)vmovl_high_s32((int32x4_t)a)};
+}
+RLX_CONVERSION(i64, u32) {
+    return (vi64){(hi64)vmovl_u32(vget_low_u32((uint32x4_t)a)), (hi64)vmovl_high_u32((uint32x4_t)a)};
+}
 RLX_CONVERSION(f64, f32) {
     return (vf64){(hf64)vcvt_f64_f32(vget_low_f32((float32x4_t)a)), (hf64)vcvt_high_f64_f32((float32x4_t)a)};
 }
@@ -52,8 +56,12 @@ RLX_INLINE vi32 vi32_permute(vi32 a, vi32 from) {
 RLX_FLOATS(vf32, f)
 RLX_FLOATS(hf64, )
 
-RLX_CONVERSION(i64, i32) { return (vi64){{a[0], a[1]}, {a[2], a[3]}}; }
-RLX_CONVERSION(i64, u32) { return (vi64){{a[0], a[1]}, {a[2], a[3]}}; }
+RLX_CONVERSION(i64, i32) {
+    return (vi64){{a[0], a[1]}, {a[2], a[3]}};
+}
+RLX_CONVERSION(i64, u32) {
+    return (vi64){{a[0], a[1]}, {a[2], a[3]}};
+}
 RLX_CONVERSION(f64, f32) { return (vf64){{a[0], a[1]}, {a[2], a[3]}}; }
 RLX_CONVERSION(i32, i64) { return (vi32){(i32)a.low[0], (i32)a.low[1], (i32)a.high[0], (i32)a.high[1]}; }
 RLX_CONVERSION(f32, f64) { return (vf32){(f32)a.low[0], (f32)a.low[1], (f32)a.high[0], (f32)a.high[1]}; }

@@ -196,7 +196,9 @@ RLX_FROM(u32, f64, vu32_from_i64(vi64_from_f64(a, m), m))
         const vf64 whole = vf64_floor(vf64_div(vf64_from_##T(a, m), vf64_from_##T(b, m)));                             \
         return from_f64;                                                                                               \
     }                                                                                                                  \
-    RLX_INLINE v##T v##T##_mod(v##T a, v##T b, vmask m) { return v##T##_sub(a, v##T##_mul(v##T##_floordiv(a, b, m), b)); }
+    RLX_INLINE v##T v##T##_mod(v##T a, v##T b, vmask m) { \
+        return v##T##_sub(a, v##T##_mul(v##T##_floordiv(a, b, m), b)); \
+    }
 RLX_DIVISION(i32, vi32_select(vi32_eq(b, vi32_splat(-1)), vi32_neg(a), vi32_from_f64(whole, m)))
 RLX_DIVISION(u32, (vu32)vi32_from_f64(vf64_sub(whole, vf64_splat(0x1p31)), m) ^ 0x80000000u)
 
@@ -209,7 +211,8 @@ RLX_INLINE u64 rlx_mod_u64(u64 a, u64 b) { return a % b; }
                                ((T)-1 < 0 ? RLX_ALL : vi64_ge(x, vi64_splat(0)));                                      \
         T results[W] = {0};                                                                                            \
         int k;                                                                                                         \
-        if (m_covers(is_small, m)) return v##T##_from_i32(vi32_##name(vi32_from_i64(x, m), vi32_from_i64(y, m), m), m); \
+        if (m_covers(is_small, m)) \
+            return v##T##_from_i32(vi32_##name(vi32_from_i64(x, m), vi32_from_i64(y, m), m), m); \
         RLX_EACH(k, m_bits(m)) results[k] = rlx_##name##_##T(v##T##_at(a, k), v##T##_at(b, k));                        \
         return v##T##_load(results);                                                                                   \
     }                                                                                                                  \

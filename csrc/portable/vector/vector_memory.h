@@ -36,7 +36,7 @@ RLX_SMALL(i8) RLX_SMALL(u8) RLX_SMALL(i16) RLX_SMALL(u16)
 #endif
 
 /* Values that lie apart are loaded one by one, which on many processors is quicker than their own gather. A place
- * outside the mask takes the offset of one inside it, so the mask must not be empty. `unit` is what an offset counts. */
+ * outside the mask takes the offset of one inside it, so the mask must not be empty. An offset counts `unit`s. */
 #define RLX_FOUR(item, k) item(k), item(k + 1), item(k + 2), item(k + 3)
 #if W == 16
 #define RLX_HALF(item, k) RLX_FOUR(item, k), RLX_FOUR(item, k + 4)
@@ -53,7 +53,8 @@ RLX_SMALL(i8) RLX_SMALL(u8) RLX_SMALL(i16) RLX_SMALL(u16)
         v##Offset##_store(each, offsets);                                                                              \
         RLX_IN_MEMORY(each);                                                                                           \
         if (!m_all(m)) {                                                                                               \
-            v##Offset##_store(each, v##Offset##_select(m, offsets, v##Offset##_splat(each[__builtin_ctz(m_bits(m))]))); \
+            const v##Offset inside = v##Offset##_splat(each[__builtin_ctz(m_bits(m))]); \
+            v##Offset##_store(each, v##Offset##_select(m, offsets, inside)); \
             RLX_IN_MEMORY(each);                                                                                       \
         }                                                                                                              \
         return (V){__VA_ARGS__};                                                                                       \
@@ -116,7 +117,8 @@ RLX_INLINE void rlx_store_rows(void *at, int width, int columns, const vi32 *in,
             const vi32 more = column + 1 < width
                                   ? vi32_permute_two(in[column], in[column + 1], lanes + (column_of & 1) * W)
                                   : vi32_permute(in[column], lanes);
-            if (columns >> column & 3) parts[part] = vi32_select(vi32_ge(column_of, vi32_splat(column)), more, parts[part]);
+            if (columns >> column & 3)
+                parts[part] = vi32_select(vi32_ge(column_of, vi32_splat(column)), more, parts[part]);
         }
     }
     if (m_all(m) && columns + 1 == 1 << width) {
@@ -151,7 +153,8 @@ RLX_SUM(f32, i32) RLX_SUM(f64, i64)
         RLX_UNROLLED for (int k = 0; k < 64 / W; k++) top[k] = parts[k];                                               \
         RLX_REDUCE(T, I, greatest, top, 64 / W);                                                                       \
         RLX_UNROLLED for (int k = 0; k < 64 / W; k++) {                                                                \
-            const vmask is_top = v##T##_eq(parts[k], v##T##_splat(v##T##_at(top[0], 0))) | v##T##_ne(parts[k], parts[k]); \
+            const vmask is_top = \
+                v##T##_eq(parts[k], v##T##_splat(v##T##_at(top[0], 0))) | v##T##_ne(parts[k], parts[k]); \
             const vi64 turn = vi64_shl(vi64_from_u32((vu32)turns[k], is_top), vi64_splat(6));                          \
             const vi64 position = vi64_add(turn, vi64_add(vi64_iota(), vi64_splat(k * W)));                            \
             first[0] = vi64_select(is_top, vi64_min(first[0], position), first[0]);                                    \
