@@ -102,3 +102,24 @@ def gamma(sample, seed):
             if v > 0 and math.log(np.random.random()) < 0.5 * x * x + d - d * v + d * math.log(v):
                 sample[i] = d * v
                 break
+
+
+def plain_cartpole(action, state, fresh, final, reward, age, episodes, terminated, done):
+    """For the time to compile. Its random starts are numba's own."""
+    for i in range(len(action)):
+        x, speed, angle, spin = state[0, i], state[1, i], state[2, i], state[3, i]
+        sine, cosine = math.sin(angle), math.cos(angle)
+        push = ((10.0 if action[i] else -10.0) + 0.05 * spin**2 * sine) / 1.1
+        turn = (9.8 * sine - cosine * push) / (0.5 * (4 / 3 - 0.1 / 1.1 * cosine**2))
+        state[0, i], state[1, i] = x + 0.02 * speed, speed + 0.02 * (push - 0.05 / 1.1 * turn * cosine)
+        state[2, i], state[3, i] = angle + 0.02 * spin, spin + 0.02 * turn
+        reward[i] = 1
+        age[i] += 1
+        terminated[i] = abs(state[0, i]) > 2.4 or abs(state[2, i]) > math.radians(12)
+        done[i] = terminated[i] or age[i] >= 500
+        if done[i]:
+            age[i] = 0
+            episodes[i] += 1
+            for k in range(4):
+                final[k, i], state[k, i] = state[k, i], fresh[k, i]
+                fresh[k, i] = np.random.uniform(-0.05, 0.05)

@@ -21,6 +21,7 @@ _PLACES, _FEW_PLACES = 10, 3  # of a vector, between the instruction sets; and t
 COSTLY = 40  # a branch of more is taken to be rare
 _WORTH = 0.8  # vectors must cost less than this share
 _UNKNOWN_PASSES = 48
+_LONGEST_SEARCH = 4  # in a vector, over the mean. Every lane waits for it, and gathers do not get cheaper as lanes end
 _LOOP_OF_PLACES = 30  # to begin and end a loop over the places of a vector
 _MOST_LOCAL_BYTES = 4096  # of one lane
 _SCALAR = {"div": 3, "sqrt": 4, "floordiv": 3, "mod": 3, "libm": 40, "update": 1.5, "get": 0, "set": 0, "convert": 0.3}
@@ -258,6 +259,8 @@ class Planner:
             is_ragged = statement in spread.masked and len(statement.args) > 1
             if op == "row" and statement.detail and (is_ragged or not spread.varies(statement.detail.cell)):
                 return math.inf, reason
+            if op == "loop" and statement in spread.masked and self._gathers(plan, statement.blocks[0]):
+                return (inner + 1) * _passes(statement) * _LONGEST_SEARCH, "each lane searches memory in its own way"
             return (inner + 1) * (_passes(statement) if op in LOOPS else 1), reason
         if _is_access(statement) or op in ("update", "sum"):
             return self._memory_cost(plan, statement)
@@ -269,6 +272,10 @@ class Planner:
             return routine_plan(statement.detail).vector, ""
         is_wide = any(width(var.type) == 64 for var in (*statement.args, *statement.results))
         return _VECTOR.get(op, 0.7) * (1 + is_wide), ""
+
+    def _gathers(self, plan: Plan, block: Block) -> bool:
+        loads = (each for each in walk(block) if each.op == "load")
+        return any(self._memory_cost(plan, each)[0] >= _PLACES for each in loads)
 
     def _branch_cost(self, plan: Plan, statement: Statement, places: int) -> float:
         total, is_masked = 1.0, statement in plan.spread.masked

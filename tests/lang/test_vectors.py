@@ -1,0 +1,60 @@
+"""What runs as vectors and as warps, and that lanes outside a mask do nothing."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+from lang import compare, support
+
+import rlxbuf as rb
+from rlxbuf.runtime._core import simd_levels
+
+ROWS = "x: In[f32, n], w: In[f32, n, m], y: Out[f32, n]"
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("a = x[i]\nwhile a > 3: a -= 6\ny[i] = a", "across lanes, for every line.*One lane at a time: none"),
+        (
+            "y[i] = x[i]\nif x[i] > 1: y[i] = rl.Random(0, i, 0).normal() + rl.Random(1, i, 0).normal()",
+            r"The branch at \S+ runs for its lanes alone",
+        ),
+        ("y[i] = rl.sum(w[i] * w[0])", r"not across lanes.*Vectors along a row or a loop:\n.*rl.sum"),
+        ("y[i] = math.exp(f64(x[i]))", "exp has no vector form"),
+        ("j = 0\nwhile w[i, j] > w[j, i]: j += 1\ny[i] = j", "each lane searches memory in its own way"),
+    ],
+)
+def test_explain_says_what_runs_as_vectors_and_why_not(body, said, monkeypatch):
+    monkeypatch.delenv("RLXBUF_SIMD", raising=False)
+    assert re.search(said, support.kernel(ROWS, body).explain(), re.DOTALL)
+
+
+@pytest.mark.parametrize("level", simd_levels())
+def test_a_masked_off_lane_never_faults_and_touches_no_memory(level, monkeypatch):
+    """The last lane's neighbour is past the end, odd lanes hold wild indices, and a third would divide by zero."""
+    monkeypatch.setenv("RLXBUF_SIMD", level)
+    body = "if i + 1 < n: y[i] += x[i + 1]\nif i % 2 == 0: y[i] += x[at[i]]\nif x[i] != 0: y[i] += 60 // x[i]"
+    with compare.planning(4):
+        program = support.kernel("x: In[i32, n], at: In[i64, n], y: InOut[i32, n]", body)
+        assert ("across lanes, for every" in program.explain()) == (level != "scalar")
+        program.compile()
+    for n in range(1, 70):
+        lanes = np.arange(n)
+        x, at = (lanes % 3).astype("i4"), np.where(lanes % 2, 1 << 40, lanes[::-1])
+        y = compare.guarded(np.zeros(n, "i4"), at_end=True)
+        program(compare.guarded(x, at_end=True), compare.guarded(at, at_end=True), y)
+        assert np.array_equal(y, np.append(x[1:], 0) + x[::-1] * (lanes % 2 == 0) + np.array([0, 60, 30])[x])
+
+
+@pytest.mark.parametrize("m", [1, 31, 32, 33, 64, 200])
+def test_a_warp_sums_a_row_to_the_same_bits(m, cuda):
+    program = support.kernel(ROWS, "y[i] = rl.sum(w[i] * w[0]) + rl.argmax(w[i]) + x[i]")
+    assert "A warp takes the place of each thread if m is 32 or more" in program.explain(cuda)
+    rng = np.random.default_rng(m)
+    arguments = {"x": rng.random(37, "f4"), "w": rng.standard_normal((37, m), "f4"), "y": np.zeros(37, "f4")}
+    wanted = compare.outcome(lambda held: program.interpret(**held), arguments, np.copy)
+    for device in "cpu", cuda:
+        place = functools.partial(rb.array, device=device)
+        assert compare.outcome(lambda held: program(**held), arguments, place) == wanted
