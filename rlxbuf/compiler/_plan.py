@@ -19,6 +19,7 @@ from rlxbuf.compiler._spread import Spread, narrow_values
 MOST_WORDS = 12  # in a lane's row or record, if its values are to be picked out of whole vectors
 _PLACES, _FEW_PLACES = 10, 3  # of a vector, between the instruction sets; and those that take a branch
 COSTLY = 40  # a branch of more is taken to be rare
+_LISTED = 0.4  # what is left of its cost, when only the lanes that take it fill the vectors
 _WORTH = 0.8  # vectors must cost less than this share
 _UNKNOWN_PASSES = 48
 _LONGEST_SEARCH = 4  # in a vector, over the mean. Every lane waits for it, and gathers do not get cheaper as lanes end
@@ -288,6 +289,8 @@ class Planner:
                     plan.alone[rest[0]] = "few lanes are expected to take the branch"
                 vector = _FEW_PLACES * scalar + _LOOP_OF_PLACES
             plan.costs.setdefault(statement, []).append(vector)
+            if is_masked and vector >= COSTLY and plan.is_lanes and len(plan.spread.paths[statement]) == 0:
+                vector *= _LISTED
             total += vector * (1 if is_masked and _share(statement) >= 0.5 else _share(statement))
         return total
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK
-from rlxbuf.compiler._builder import key_of
+from rlxbuf.compiler._builder import constant, key_of
 from rlxbuf.compiler._c import Writer, combined, literal, neutral, routine_start
 from rlxbuf.compiler._ir import Block, Code, Fold, Memory, Statement, Sum, Var, walk, width
 from rlxbuf.compiler._passes import compiled_routine
 from rlxbuf.compiler._plan import Plan, Planner, routine_plan, unit_bytes
+from rlxbuf.compiler._simplify import MOST_PASSES
 from rlxbuf.compiler._vector_memory import COMBINING, Vectors
 from rlxbuf.compiler._vectors import ALL, EFFECTS, can_thin, whole_copies
 
 WIDEST = 16  # that W can be
+_MOST_UNROLLED = 1000  # statements
 FUEL = 1 << 17  # passes of a loop between two looks for Ctrl-C
 
 
@@ -149,6 +152,10 @@ class Scalars(Writer):
     def _write_for(self, statement: Statement, count: str) -> None:
         if plan := self._plan_for(statement):
             self._along(statement, plan, [count])
+        elif _walks_a_tuple(statement):
+            index = self.define(statement.var)
+            with self.braces(f'_Pragma("GCC unroll {MOST_PASSES}") for ({index} = 0; {index} < {count}; {index}++)'):
+                self.block(statement.blocks[0])
         else:
             super()._write_for(statement, count)
 
@@ -236,3 +243,14 @@ class Scalars(Writer):
         op = {"max": "or", "min": "and"}.get(fold.kind) if fold.type == "bool" else None
         self.line(f"RLX_REDUCE({kind}, i{kind[1:]}, {op or COMBINING[fold.kind]}, {parts}, 64 / W);")
         self.line(f"{result} = v{kind}_at({parts}[0], 0);")
+
+
+def _walks_a_tuple(loop: Statement) -> bool:
+    """A few passes over constants, such as directions on a board. Unrolled, each has its own tests and branches."""
+    reads = any(each.op == "load" and each.detail.table for each in loop.blocks[0])
+    return reads and _unrolled_size([loop]) <= _MOST_UNROLLED and (constant(loop.args[0]) or math.inf) <= MOST_PASSES
+
+
+def _unrolled_size(block: Block) -> int:
+    passes = [min(constant(each.args[0]) or 1, MOST_PASSES) if each.op == "for" else 1 for each in block]
+    return sum(1 + count * sum(map(_unrolled_size, each.blocks)) for each, count in zip(block, passes, strict=True))

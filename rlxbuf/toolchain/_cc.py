@@ -196,8 +196,10 @@ class _Build:
         return not self.is_stale
 
     def _preprocess(self) -> str:
-        """The source with the files that it includes today; empty, and no process, if it includes none."""
-        return self.run("preprocessed")[0].decode(errors="replace") if _sources.reads_files(self._source) else ""
+        """The source with the files that it includes today; empty, and no process, if those are the compiler's own."""
+        if self.own_flags or not _sources.reads_files(self._source):
+            return ""
+        return self.run("preprocessed")[0].decode(errors="replace")
 
     def run(self, product: str) -> tuple[bytes, str]:
         """Returns the "preprocessed" text, the "assembly" or the "shared object", and the compiler's warnings."""
