@@ -9,6 +9,7 @@ from lang import compare, support
 
 import rlxbuf as rb
 from rlxbuf.runtime._core import simd_levels
+from rlxbuf.toolchain import _process
 
 ROWS = "x: In[f32, n], w: In[f32, n, m], y: Out[f32, n]"
 
@@ -58,3 +59,11 @@ def test_a_warp_sums_a_row_to_the_same_bits(m, cuda):
     for device in "cpu", cuda:
         place = functools.partial(rb.array, device=device)
         assert compare.outcome(lambda held: program(**held), arguments, place) == wanted
+
+
+def test_a_cache_hit_starts_no_process(monkeypatch):
+    support.kernel(ROWS, "y[i] = x[i] * 3").compile()
+    monkeypatch.setattr(_process, "run", lambda *args: pytest.fail("a process was started"))
+    x, y = np.ones(40, "f4"), np.zeros(40, "f4")
+    support.kernel(ROWS, "y[i] = x[i] * 3")(x, np.ones((40, 1), "f4"), y)
+    assert (y == 3).all()
