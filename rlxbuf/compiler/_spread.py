@@ -120,12 +120,14 @@ class Spread:
 
     def _is_set_apart(self, cell: Cell, setting: Statement) -> bool:
         """Whether places that read the cell together may have set it at different times."""
+        starts_afresh = True  # at each entry to the loop; else places that left early come back with their own values
         for around, _ in self.paths[setting][self.homes[cell] :]:
             if around in self.masked:
                 readers = (use for use in self._uses[cell] if use.op == "get")
                 is_carried = around.op in LOOPS and all((around, 0) in self.paths[use] for use in readers)
-                if not is_carried or around in self._uneven:
+                if not (is_carried and starts_afresh) or around in self._uneven:
                     return True
+            starts_afresh &= around.op not in LOOPS
         return False
 
 

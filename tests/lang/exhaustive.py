@@ -15,7 +15,7 @@ BATCH = 20
 
 
 def run_batch(seeds, compilers, cuda_every, levels, index_kernels):
-    from lang import compare, indices, neon
+    from lang import compare, indices, neon, test_nests
 
     from rlxbuf.runtime._core import simd_levels
 
@@ -27,6 +27,8 @@ def run_batch(seeds, compilers, cuda_every, levels, index_kernels):
             native = [level for level in levels if level in simd_levels()]
             faulted, ended = compare.check(seed, compilers, seed // 2 % cuda_every == 0, native)
             totals.update({"kernels": 1, "calls that faulted alike": faulted, "calls with equal bits": ended})
+            test_nests.check(test_nests.random_body(seed))
+            totals["nests"] += 1
             for k in range(index_kernels):
                 totals[
                     f"index kernels {'accepted' if indices.check(index_kernels * seed + k) else 'refused as races'}"
