@@ -59,7 +59,7 @@ lint: $(ENVS)/test/.lint
 	$(call in,test) cython-lint $(filter %.pyx %.pxd %.pxi,$(SOURCES))
 	$(call in,test) mypy
 	cd $(ENVS) && test/bin/python -m mypy.stubtest --allowlist ../../.ci/stubtest-allowlist \
-		$(subst /,.,$(basename $(filter %.pyi,$(SOURCES))))
+		$(subst /,.,$(patsubst %/__init__,%,$(basename $(filter %.pyi,$(SOURCES)))))
 
 bench: $(ENVS)/interop/.bench
 	$(call in,interop) python bench $(BENCH_ARGS)

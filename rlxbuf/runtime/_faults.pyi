@@ -1,1 +1,8 @@
+from collections.abc import Sequence
+
+from rlxbuf.errors import CastError
+
+class CastReporter(tuple[int, ...]):
+    def __call__(self, index: int, site: int, values: Sequence[int], step: int | None, op: int) -> CastError: ...
+
 def lasting_blocks() -> tuple[int, int]: ...
