@@ -114,8 +114,10 @@ def _compiler(what: str) -> list[str]:
         if path:
             return [os.path.abspath(path), *words[1:]]
     if words:
-        reason = f"CC names {words[0]!r}, which was not found"
-        raise ProgramError(f"{what} needs a C compiler, but {reason}", fix="correct CC, or unset it")
+        raise ProgramError(
+            f"{what} needs a C compiler, but CC names {words[0]!r}, which was not found",
+            fix="correct CC or unset it, or give the program a ready function with native=",
+        )
     zig = importlib.util.find_spec("ziglang")
     if zig and zig.origin:
         return [os.path.join(os.path.dirname(zig.origin), "zig"), "cc"]
