@@ -100,3 +100,13 @@ def nothing_is_left_alive(request):
             return
         clean_up()
     assert leaked() == {}, "the test left these alive"
+
+
+@pytest.fixture
+def pool():
+    """An empty pool. The sanitizer build has none."""
+    rb.release_pool()
+    rb.empty(100, rb.u8)
+    if not rb.stats().pooled_bytes:
+        pytest.skip("this build has no pool")
+    rb.release_pool()

@@ -13,16 +13,6 @@ import rlxbuf as rb
 MAKERS = [rb.empty, rb.zeros, lambda shape, *rest: rb.full(shape, 1, *rest)]
 
 
-@pytest.fixture
-def pool():
-    """An empty pool. The sanitizer build has none."""
-    rb.release_pool()
-    rb.empty(100, rb.u8)
-    if not rb.stats().pooled_bytes:
-        pytest.skip("this build has no pool")
-    rb.release_pool()
-
-
 @pytest.mark.parametrize("make", MAKERS)
 @pytest.mark.parametrize("shape", [(), (0,), (5,), (0, 3), (2, 3, 4, 5, 6), (1,) * 64])
 def test_a_new_buffer_describes_itself(device, make, shape):

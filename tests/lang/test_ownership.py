@@ -160,7 +160,7 @@ def test_lanes_add_rows_of_floats_with_one_answer(ways, threads):
     assert len(answers) == 1
 
 
-def test_sums_need_no_allocation_in_the_steady_state(device):
+def test_sums_need_no_allocation_in_the_steady_state(device, pool):
     program = kernel("x: In[f32, n, m], total: InOut[f32, m]", "total[:] += x[i]")
     buffers = program.zeros(device, n=300, m=400)
     program(**buffers)
