@@ -341,9 +341,9 @@ class Writer:
             self.spend("1")
             self.block(statement.blocks[0])
 
-    def counting(self, index: Var, count: str) -> contextlib.AbstractContextManager[None]:
+    def counting(self, index: Var, count: str, pragma: str = "") -> contextlib.AbstractContextManager[None]:
         name = self.define(index)
-        return self.braces(f"for ({name} = 0; {name} < {count}; {name}++)")
+        return self.braces(f"{pragma} for ({name} = 0; {name} < {count}; {name}++)")
 
     def _write_for(self, statement: Statement, count: str) -> None:
         is_short = isinstance(statement.args[0], Const) and statement.args[0].value <= 1024

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK
 from rlxbuf.compiler._builder import constant, key_of
 from rlxbuf.compiler._c import Writer, combined, literal, neutral, routine_start
-from rlxbuf.compiler._ir import Block, Code, Fold, Memory, Statement, Sum, Var, walk, width
+from rlxbuf.compiler._ir import COMBINING, Block, Code, Fold, Memory, Statement, Sum, Var, walk, width
 from rlxbuf.compiler._passes import compiled_routine
 from rlxbuf.compiler._plan import Plan, Planner, routine_plan, unit_bytes
 from rlxbuf.compiler._simplify import MOST_PASSES
-from rlxbuf.compiler._vector_memory import COMBINING, Vectors
+from rlxbuf.compiler._vector_memory import Vectors
 from rlxbuf.compiler._vectors import ALL, EFFECTS, can_thin, whole_copies
 
 WIDEST = 16  # that W can be
@@ -153,8 +153,7 @@ class Scalars(Writer):
         if plan := self._plan_for(statement):
             self._along(statement, plan, [count])
         elif _walks_a_tuple(statement):
-            index = self.define(statement.var)
-            with self.braces(f'_Pragma("GCC unroll {MOST_PASSES}") for ({index} = 0; {index} < {count}; {index}++)'):
+            with self.counting(statement.var, count, f'_Pragma("GCC unroll {MOST_PASSES}")'):
                 self.block(statement.blocks[0])
         else:
             super()._write_for(statement, count)

@@ -16,6 +16,7 @@ from rlxbuf.compiler import _prune
 from rlxbuf.compiler._builder import constant, key_of
 from rlxbuf.compiler._casts import typed
 from rlxbuf.compiler._ir import (
+    COMBINING,
     FLOATS,
     JUMPS,
     Block,
@@ -255,8 +256,7 @@ class _Simplifier:
                 best = self._pure("select", kind, is_better, term, best)
                 place = self._pure("select", "i64", is_better, typed(position, "i64"), place)
             return place
-        ops = {"sum": "add", "any": "or", "all": "and", "max": "greatest", "min": "least"}
-        op = ops[{"max": "any", "min": "all"}.get(how, how) if kind == "bool" else how]
+        op = COMBINING[{"max": "any", "min": "all"}.get(how, how) if kind == "bool" else how]
         half = 1 << max(len(terms) - 1, 0).bit_length()
         while half := half // 2:
             terms = [

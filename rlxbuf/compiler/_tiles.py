@@ -241,7 +241,7 @@ class Tiles:
         changed = {cell_of(each) for each in inner if each.op in ("set", "fold")}
         used: list[Var | Cell] = [*(var for each in inner for var in each.args), *cells]
         entering = [each for each in dict.fromkeys(used) if each in outer.kept and each not in made]
-        leaving = [each for each in outer.kept if each in {*made, *changed}]
+        leaving = outer.kept & {*made, *changed}
         vectors.first_sets.update(entering)
         out.line(f"{vectors.hit} = -1, {vectors.name(plan.index)} = start;")
         out.line("vi32_store(list + listed, vi32_splat(0));")

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from typing import cast
 
 from rlxbuf.compiler._c import literal, neutral
-from rlxbuf.compiler._ir import FLOATS, Block, Cell, Fold, Memory, Statement, Var, concrete, walk, width
+from rlxbuf.compiler._ir import COMBINING, FLOATS, Block, Cell, Fold, Memory, Statement, Var, concrete, walk, width
 from rlxbuf.compiler._plan import Group, unit_bytes
 from rlxbuf.compiler._vectors import ALL, EFFECTS, Masks, can_thin, cell_of
-
-COMBINING = {"sum": "add", "max": "greatest", "min": "least", "any": "or", "all": "and"}
 
 
 class Vectors(Masks):

@@ -19,14 +19,6 @@ RLX_FLOATS(hf64, __m256d, pd)
 #define RLX_LOW(a) _mm256_castsi256_si128((__m256i)(a))
 #define RLX_HIGH(a) _mm256_extracti128_si256((__m256i)(a), 1)
 #define RLX_JOIN(low, high) _mm256_inserti128_si256(_mm256_castsi128_si256((__m128i)(low)), (__m128i)(high), 1)
-#define RLX_WIDEN(To, From, As, how)                                                                                   \
-    RLX_INLINE v##To v##To##_from_##From(v##From a, vmask m) {                                                         \
-        return (v##To){(h##To)how((As)RLX_LOW(a)), (h##To)how((As)RLX_HIGH(a))};                                       \
-    }
-#define RLX_SHORTEN(To, From, how)                                                                                     \
-    RLX_INLINE v##To v##To##_from_##From(v##From a, vmask m) {                                                         \
-        return (v##To)RLX_JOIN(how((__m256d)a.low), how((__m256d)a.high));                                             \
-    }
 RLX_WIDEN(i64, i32, __m128i, _mm256_cvtepi32_epi64)
 RLX_WIDEN(i64, u32, __m128i, _mm256_cvtepu32_epi64)
 RLX_WIDEN(f64, i32, __m128i, _mm256_cvtepi32_pd)

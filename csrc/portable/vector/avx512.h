@@ -48,14 +48,6 @@ RLX_FLOATS(hf64, __m512d, pd)
 #define RLX_LOW(a) _mm512_castsi512_si256((__m512i)(a))
 #define RLX_HIGH(a) _mm512_extracti64x4_epi64((__m512i)(a), 1)
 #define RLX_JOIN(low, high) _mm512_inserti64x4(_mm512_castsi256_si512((__m256i)(low)), (__m256i)(high), 1)
-#define RLX_WIDEN(To, From, As, how)                                                                                   \
-    RLX_INLINE v##To v##To##_from_##From(v##From a, vmask m) {                                                         \
-        return (v##To){(h##To)how((As)RLX_LOW(a)), (h##To)how((As)RLX_HIGH(a))};                                       \
-    }
-#define RLX_SHORTEN(To, From, how)                                                                                     \
-    RLX_INLINE v##To v##To##_from_##From(v##From a, vmask m) {                                                         \
-        return (v##To)RLX_JOIN(how((__m512d)a.low), how((__m512d)a.high));                                             \
-    }
 RLX_WIDEN(i64, i32, __m256i, _mm512_cvtepi32_epi64)
 RLX_WIDEN(i64, u32, __m256i, _mm512_cvtepu32_epi64)
 RLX_WIDEN(f64, i32, __m256i, _mm512_cvtepi32_pd)

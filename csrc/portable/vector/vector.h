@@ -36,6 +36,16 @@ RLX_TYPES(u32, u64)
 #include <avxintrin.h>
 #include <avx2intrin.h>
 #include <fmaintrin.h>
+
+/* Conversions between one register and two, by way of the RLX_LOW, RLX_HIGH and RLX_JOIN of each set. */
+#define RLX_WIDEN(To, From, As, how)                                                                                   \
+    RLX_INLINE v##To v##To##_from_##From(v##From a, vmask m) {                                                         \
+        return (v##To){(h##To)how((As)RLX_LOW(a)), (h##To)how((As)RLX_HIGH(a))};                                       \
+    }
+#define RLX_SHORTEN(To, From, how)                                                                                     \
+    RLX_INLINE v##To v##To##_from_##From(v##From a, vmask m) {                                                         \
+        return (v##To)RLX_JOIN(how(a.low), how(a.high));                                                               \
+    }
 #endif
 
 #if W == 16
