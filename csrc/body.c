@@ -133,7 +133,7 @@ static void share(runner *self) {
     size_t bytes = (size_t)((tasks - 1) * call->copy_bytes);
     if (bytes && !(job->copies = rlx_alloc_scratch(bytes))) tasks = 1;
     rlx_watch_unlock(job->watch);
-    rlx_parallel_for(tasks, thread_task, job);
+    rlx_share(tasks, (int)tasks, thread_task, job);
     for (int64_t k = 0; k < job->copies_taken && !has_ended(job); k++) {
         self->run.copies = job->copies + k * call->copy_bytes;
         run_hook(self, RLX_MERGE_COPIES);

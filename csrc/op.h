@@ -41,7 +41,7 @@ typedef struct {
     rlx_native_fn native;
     int is_unbounded;  /* a lane may take any time, or it has a hook before or after the lanes */
     int is_generated;  /* from Python: its calls have a `run`, or on CUDA a last parameter of type rlx_launch */
-    int lane_multiple; /* a power of two at whose multiples every range must begin, or 0 */
+    int lane_multiple; /* 0, or a power of two at whose multiples ranges begin best. With sums they must */
     rlx_kernel_fn hooks[RLX_HOOKS];
     void *phases; /* on CUDA the hooks are one kernel, which is launched this many times before and after the lanes */
     int phases_before, phases_after;
@@ -63,15 +63,23 @@ typedef struct {
     rlx_mode mode;
 } rlx_cast_op;
 
+/* How the lanes of a call divide one argument. Lane l touches only part l / unit % count of memory that is laid out as
+ * [any number][count][bits]. With no `count`, any lane may touch any byte. */
+typedef struct {
+    int64_t bits, unit, count;
+    int64_t accumulation; /* nonzero if lanes only update its values of `bits`. Equal ones may interleave */
+} rlx_part;
+
 typedef struct {
     rlx_kernel *code;
+    const rlx_part *parts; /* for each parameter, in a schedule; NULL if the call must run whole */
     void **args; /* a scalar's entry points into `values` */
     int64_t *dims;
     char *values;
     int64_t bytes; /* of all operands together */
     rlx_run *run;  /* if the code is generated, with no `copies`. A failed call leaves its fault there */
     int64_t scratch_bytes, copy_bytes; /* for `scratch` and `copies` in a run */
-    unsigned grid[3];
+    unsigned grid[3], block_lanes;
 } rlx_call_op;
 
 /* A fill or a cast has a lane for each value, and a copy for each byte. They list their destination, then their source.
@@ -104,8 +112,8 @@ int64_t rlx_op_run(const rlx_op *op);
 /* The same, for a caller that has begun a watch and called rlx_fp_enter. */
 int64_t rlx_op_run_watched(const rlx_op *op, rlx_watch *watch);
 
-/* Runs the lanes from `begin` to `end`, each a multiple of 64 or the op's last, and never touches the lock. A kernel
- * must not be native, and needs rlx_fp_enter and its hooks. */
+/* Runs the lanes from `begin` to `end`, which share no byte with the others, and never touches the lock. A kernel must
+ * not be native, and needs rlx_fp_enter and its hooks. */
 int64_t rlx_op_run_lanes(const rlx_op *op, int64_t begin, int64_t end);
 
 /* A bound on the op's work, in the unit of RLX_UNWATCHED_WORK. It is over that where there is no bound. */

@@ -16,7 +16,7 @@ typedef struct {
     char *data;
     int64_t bytes;
     /* The memory is laid out as [outer][the op's lanes][lane_bits], and each lane touches only its own parts.
-     * 0 if any lane may touch any byte. */
+     * 0 if any lane may touch any byte, and for a kernel, whose `parts` say more. */
     int64_t lane_bits;
     rlx_access access;
     int argument;             /* which of the call's arguments this is, for errors */

@@ -4,69 +4,64 @@ python examples/cartpole.py [--device cuda] [--envs 4096] [--steps 20000]
 """
 
 import argparse
+import math
 import os
 import time
 import zlib
 
 import rlxbuf as rb
+from rlxbuf import lang as rl
+from rlxbuf.lang import In, InOut, Out, f32, i32, i64, u64
 
 MAX_STEPS = 500
 BYTES_PER_ENV = 70  # over all the buffers of CartPoles
+GRAVITY, POLE_MASS, TOTAL_MASS, HALF_LENGTH, FORCE, DT = 9.8, 0.1, 1.1, 0.5, 10.0, 0.02
 
-# The state is f32[4, n]: a row each for position, velocity, angle and angular velocity, so that the loops vectorise.
-STEP = rb.Program(
-    "cartpole_step",
-    [
-        rb.InOut("state", rb.f32, (4, "n")),
-        rb.InOut("age", rb.i32, "n"),
-        rb.In("action", rb.i32, "n"),
-        rb.Out("reward", rb.f32, "n"),
-        rb.Out("terminated", rb.bool, "n"),
-        rb.Out("done", rb.bool, "n"),
-    ],
-    over="n",
-    body=f"""
-        const f32 gravity = 9.8f, pole_mass = 0.1f, per_mass = 1 / 1.1f, half_length = 0.5f, dt = 0.02f;
-        f32 x = state[i], speed = state[n + i], angle = state[2 * n + i], spin = state[3 * n + i];
-        f32 sine = rlx_sin(angle), cosine = rlx_cos(angle);
-        f32 push = ((action[i] ? 10.0f : -10.0f) + pole_mass * half_length * spin * spin * sine) * per_mass;
-        f32 inertia = half_length * (4.0f / 3 - pole_mass * per_mass * cosine * cosine);
-        f32 turn = (gravity * sine - cosine * push) / inertia;
-        state[i] = x += dt * speed;
-        state[n + i] = speed + dt * (push - pole_mass * half_length * per_mass * turn * cosine);
-        state[2 * n + i] = angle += dt * spin;
-        state[3 * n + i] = spin + dt * turn;
-        int fell = (abs(x) > 2.4f) | (abs(angle) > 0.20943951f);
-        reward[i] = 1;
-        terminated[i] = fell;
-        done[i] = fell | (++age[i] >= {MAX_STEPS});
-    """,
-)
+n = rl.Dim("n")
 
-# Draws the start of the next episode for the lanes that have just used theirs. A start depends only on the seed,
-# the lane and the episode's number, so it is the same on any device and however the lanes are split into batches.
-DRAW = rb.Program(
-    "cartpole_draw",
-    [
-        rb.InOut("fresh", rb.f32, (4, "n")),
-        rb.InOut("episodes", rb.i64, "n"),
-        rb.In("used", rb.bool, "n"),
-        rb.In("seed", rb.u64, 1),
-        rb.Scalar("first_lane", rb.u64),
-    ],
-    where="used",
-    body="""
-        rlx_f32x4 random = rlx_uniform4(seed[0], first_lane + i, ++episodes[i]);
-        for (int k = 0; k < 4; k++) fresh[k * n + i] = 0.1f * random.v[k] - 0.05f;
-    """,
-)
 
-# Pushes the cart toward the side that the pole is falling to. It ignores the cart, so episodes do end.
-POLICY = rb.Program(
-    "cartpole_policy",
-    [rb.In("state", rb.f32, (4, "n")), rb.Out("action", rb.i32, "n")],
-    body="action[i] = state[2 * n + i] + 0.02f * state[3 * n + i] > 0;",
-)
+@rl.program(over=n)
+def policy(i: int, state: In[f32, 4, n], action: Out[i32, n]) -> None:
+    """Pushes the cart toward the side that the pole is falling to. It ignores the cart, so episodes do end."""
+    action[i] = state[2, i] + DT * state[3, i] > 0
+
+
+@rl.program(over=n)
+def physics(
+    i: int,
+    state: InOut[f32, 4, n],
+    age: InOut[i32, n],
+    action: In[i32, n],
+    reward: Out[f32, n],
+    terminated: Out[rl.bool, n],
+    done: Out[rl.bool, n],
+) -> None:
+    x, speed, angle, spin = state[:, i]
+    sine, cosine = math.sin(angle), math.cos(angle)
+    push = ((FORCE if action[i] else -FORCE) + POLE_MASS * HALF_LENGTH * spin**2 * sine) / TOTAL_MASS
+    turn = (GRAVITY * sine - cosine * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS / TOTAL_MASS * cosine**2))
+    x, speed = x + DT * speed, speed + DT * (push - POLE_MASS * HALF_LENGTH / TOTAL_MASS * turn * cosine)
+    angle, spin = angle + DT * spin, spin + DT * turn
+    state[:, i] = x, speed, angle, spin
+    reward[i] = 1
+    age[i] += 1
+    terminated[i] = abs(x) > 2.4 or abs(angle) > math.radians(12)
+    done[i] = terminated[i] or age[i] >= MAX_STEPS
+
+
+@rl.program(over=n, where="used")
+def draw(
+    i: int, fresh: Out[f32, 4, n], episodes: InOut[i64, n], used: In[rl.bool, n], seed: In[u64, 1], first_lane: u64
+) -> None:
+    """Draws the start of the next episode, for the lanes that have just used theirs.
+
+    A start depends only on the seed, the lane and the episode's number, so it is the same on any device and however the
+    lanes are split into batches.
+    """
+    episodes[i] += 1
+    rng = rl.Random(seed[0], first_lane + i, episodes[i])
+    for k in range(4):
+        fresh[k, i] = rng.uniform(-0.05, 0.05)
 
 
 class CartPoles:
@@ -74,7 +69,6 @@ class CartPoles:
 
     def __init__(self, n: int, device: str = "cpu", seed: int = 0, first_lane: int = 0) -> None:
         self.first_lane = first_lane
-        self._step, self._draw = STEP.compile(device), DRAW.compile(device)
         self.state, self.fresh, self.final = (rb.zeros((4, n), rb.f32, device) for _ in range(3))
         self.age, self.action = rb.zeros(n, rb.i32, device), rb.zeros(n, rb.i32, device)
         self.reward = rb.zeros(n, rb.f32, device)
@@ -88,18 +82,26 @@ class CartPoles:
         self.seed.fill(seed)
         self.episodes.fill(-2)  # one draw becomes the state, and one more waits in `fresh`
         self.done.fill(True)
-        self._draw.run(self.fresh, self.episodes, self.done, self.seed, self.first_lane)
+        draw(self.fresh, self.episodes, self.done, self.seed, self.first_lane)
         self.reset(self.done)
         self.done.fill(False)
 
     def step(self) -> None:
         """Applies ``action``, and sets ``reward``, ``terminated`` and ``done``."""
-        self._step.run(self.state, self.age, self.action, self.reward, self.terminated, self.done)
+        physics(self.state, self.age, self.action, self.reward, self.terminated, self.done)
 
     def reset(self, mask: rb.Buffer) -> None:
         """Starts a new episode in the lanes of a bool mask. Their last state goes to ``final``."""
         rb.reset_lanes([self.state, self.age], [self.fresh, 0], mask, axis=[1, 0], save=[self.final, None])
-        self._draw.run(self.fresh, self.episodes, mask, self.seed, self.first_lane)
+        draw(self.fresh, self.episodes, mask, self.seed, self.first_lane)
+
+    def record_tick(self, fuse: bool = True) -> rb.Schedule:
+        """One step under the built-in policy, with its auto-reset."""
+        with rb.capture(self.state.device, fuse=fuse) as tick:
+            policy(self.state, self.action)
+            self.step()
+            self.reset(self.done)
+        return tick
 
 
 def main() -> None:
@@ -120,24 +122,19 @@ def main() -> None:
         parser.exit(1, too_many)
     try:
         envs = CartPoles(options.envs, options.device, options.seed)
-        policy = POLICY.compile(options.device)
+        tick = envs.record_tick()
     except (MemoryError, rb.ShapeError):
         parser.exit(1, too_many)
     except rb.Error as error:
         parser.exit(1, f"{error}\n")
-    with rb.capture(options.device) as tick:
-        policy.run(envs.state, envs.action)
-        envs.step()
-        envs.reset(envs.done)
 
     before, start = rb.stats(), time.perf_counter()
-    for _ in range(options.steps):
-        tick.replay()
+    tick.replay(options.steps)
     rb.synchronize(options.device)
     seconds, after = time.perf_counter() - start, rb.stats()
 
     moved = after.bytes_to_device + after.bytes_to_host - before.bytes_to_device - before.bytes_to_host
-    where = f"cpu ({rb.simd_level()})" if options.device == "cpu" else rb.Device(options.device).name
+    where = f"cpu ({rb.simd_level()}, up to {rb.get_num_threads()} threads)" if options.device == "cpu" else rb.Device(options.device).name
     print(f"{options.envs:,} CartPoles, {options.steps:,} steps on {where}")
     print(f"steps per second:        {options.envs * options.steps / seconds:,.0f}")
     print(f"time per batched step:   {seconds / options.steps * 1e6:.2f} us")

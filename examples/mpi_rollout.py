@@ -9,19 +9,15 @@ import argparse
 import os
 import zlib
 
-from cartpole import POLICY, CartPoles
+from cartpole import CartPoles
 
 import rlxbuf as rb
 
 
 def roll_out(lanes: range, steps: int, seed: int, device: str) -> CartPoles:
     """Steps these lanes of the run. Their random starts depend on their numbers, and not on who steps them."""
-    envs, policy = CartPoles(len(lanes), device, seed, first_lane=lanes.start), POLICY.compile(device)
-    with rb.capture(device) as tick:
-        policy.run(envs.state, envs.action)
-        envs.step()
-        envs.reset(envs.done)
-    tick.replay(steps)
+    envs = CartPoles(len(lanes), device, seed, first_lane=lanes.start)
+    envs.record_tick().replay(steps)
     return envs
 
 

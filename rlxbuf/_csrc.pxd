@@ -140,8 +140,11 @@ cdef extern from "op.h" nogil:
     ctypedef struct rlx_cast_op:
         rlx_type dst_type, src_type
         rlx_mode mode
+    ctypedef struct rlx_part:
+        pass
     ctypedef struct rlx_call_op:
         rlx_kernel *code
+        const rlx_part *parts
         void **args
         int64_t *dims
         char *values
@@ -149,6 +152,7 @@ cdef extern from "op.h" nogil:
         rlx_run *run
         int64_t scratch_bytes, copy_bytes
         unsigned grid[3]
+        unsigned block_lanes
     ctypedef struct rlx_op:
         rlx_op_kind kind
         int operand_count
@@ -167,16 +171,45 @@ cdef extern from "op.h" nogil:
 
 
 cdef extern from "schedule.h" nogil:
+    enum: RLX_BETWEEN_STEPS, RLX_IN_TILES
+    ctypedef struct rlx_ending:
+        int reason, operand, rival_operand
+        int64_t rival
+    ctypedef struct rlx_group:
+        int64_t first, count, lanes
+        rlx_ending ending
+    ctypedef struct rlx_plan:
+        rlx_group *groups
+        int64_t count
     ctypedef struct rlx_schedule:
         rlx_op **ops
         int64_t count
+        rlx_plan plan
+        int64_t *op_ns
+        int64_t forced_tiles
     ctypedef struct rlx_replayed:
         int64_t steps, status, op
 
 
-cdef extern from "cuda/lower.h" nogil:
-    ctypedef struct rlx_cuda_seal:
+cdef extern from "cuda/replay.h" nogil:
+    enum: RLX_GROUP_LANE_BITS, RLX_GROUP_SITE_BITS, RLX_MOST_TASKS, RLX_MOST_KINDS, RLX_TASK_MOVES
+    ctypedef struct rlx_group_launch:
+        const char *tasks
+        int64_t lanes, step_scratch_bytes
+        int32_t count
+    ctypedef struct rlx_cuda_fused:
+        int64_t first
+        rlx_group_launch params
+        int most_steps, reporter
         void *function
+        void *totals
+        void *scratch
+        rlx_fault_record *record
+    ctypedef struct rlx_cuda_replay:
+        const rlx_schedule *schedule
+        const rlx_cuda_fused *fused
+        int64_t fused_count
+        void *seal
         void *record
         void *steps
 

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "cuda/lower.h"
-#include "portable/cuda/lane_launch.h"
 #include "sizes.h"
 
 enum {
@@ -26,7 +25,7 @@ static int64_t slices_for(int64_t lane_bytes) {
     return rlx_smaller(rlx_divide_up(lane_bytes, BLOCK_BYTES), MAX_SLICES);
 }
 
-static int slots_for(const rlx_lane_state *state) {
+int rlx_cuda_slots(const rlx_lane_state *state) {
     int64_t bytes = state->from == RLX_FROM_VALUE ? state->value.record_bytes : 0;
     return bytes <= RLX_PATTERN_BYTES ? 1 : 1 + (int)rlx_divide_up(bytes - RLX_PATTERN_BYTES, sizeof(rlx_lane_slot));
 }
@@ -47,11 +46,9 @@ static int route_for(const rlx_lane_launch *params, const rlx_lane_slot *slot, c
     return is_narrow ? RLX_ROUTE_NARROW : RLX_ROUTE_SMALL;
 }
 
-static void add_state(rlx_lane_launch *params, const rlx_lane_state *state) {
-    rlx_lane_slot *slot = &params->slots[params->slot_count];
+void rlx_cuda_write_slot(rlx_lane_slot *slot, const rlx_lane_state *state) {
     *slot = (rlx_lane_slot){.data = state->data, .save = state->save, .outer = state->outer, .run = state->run};
-    slot->slots = (uint8_t)slots_for(state);
-    params->slot_count += slot->slots;
+    slot->slots = (uint8_t)rlx_cuda_slots(state);
     if (state->from == RLX_FROM_VALUE) {
         const rlx_pattern *value = &state->value;
         slot->period = value->record ? (uint32_t)value->record_bytes : RLX_PATTERN_BYTES;
@@ -64,6 +61,12 @@ static void add_state(rlx_lane_launch *params, const rlx_lane_state *state) {
     uintptr_t bits = (uintptr_t)slot->data | (uintptr_t)slot->save | (uintptr_t)slot->source | (uintptr_t)slot->run |
                      slot->period | 16;
     slot->width = (uint8_t)(bits & -bits);
+}
+
+static void add_state(rlx_lane_launch *params, const rlx_lane_state *state) {
+    rlx_lane_slot *slot = &params->slots[params->slot_count];
+    rlx_cuda_write_slot(slot, state);
+    params->slot_count += slot->slots;
     slot->route = (uint8_t)route_for(params, slot, state);
     params->is_all_narrow &= slot->route == RLX_ROUTE_NARROW;
 }
@@ -72,7 +75,7 @@ static void add_state(rlx_lane_launch *params, const rlx_lane_state *state) {
 static int needs_mask_copy(const rlx_lanes *reset) {
     if (!reset->mask_is_state) return 0;
     int64_t slots = 0;
-    for (int k = 0; k < reset->count; k++) slots += slots_for(&reset->states[k]);
+    for (int k = 0; k < reset->count; k++) slots += rlx_cuda_slots(&reset->states[k]);
     return slots > RLX_LANE_SLOTS || slices_for(reset->lane_bytes) > 1;
 }
 
@@ -91,7 +94,7 @@ static int lower_lanes(const rlx_op *op, const rlx_lanes *reset, rlx_cuda_sink *
     params.group = (int32_t)(group < 1 ? 1 : group);
     for (int k = 0; k < reset->count; params.slot_count = 0) {
         params.is_all_narrow = 1;
-        while (k < reset->count && params.slot_count + slots_for(&reset->states[k]) <= RLX_LANE_SLOTS)
+        while (k < reset->count && params.slot_count + rlx_cuda_slots(&reset->states[k]) <= RLX_LANE_SLOTS)
             add_state(&params, &reset->states[k++]);
         int result = launch(sink, op->function, rlx_divide_up(reset->lanes, params.group),
                             slices_for(reset->lane_bytes), RLX_LANE_THREADS, (void *[]){&params});

@@ -4,7 +4,7 @@
 
 #include "cuda/driver.h"
 #include "op.h"
-#include "schedule.h"
+#include "portable/cuda/lane_launch.h"
 
 /* Filled at run time. Every function below that returns int gives a driver result, and needs a current context. */
 extern rlx_cu_driver rlx_cu;
@@ -38,12 +38,8 @@ int64_t rlx_cuda_scratch_bytes(const rlx_op *op);
 
 int rlx_cuda_queue(const rlx_op *op, void *stream);
 
-/* For a graph whose ops can fail: the kernel of portable/cuda/seal.cu, and its first two arguments. */
-typedef struct {
-    void *function, *record, *steps;
-} rlx_cuda_seal;
-
-/* One executable graph that runs the schedule's ops in order. On failure nothing is left to destroy. */
-int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, rlx_cuda_seal seal, void **executable);
+/* How many slots the state takes, and their contents but for the route. */
+int rlx_cuda_slots(const rlx_lane_state *state);
+void rlx_cuda_write_slot(rlx_lane_slot *slot, const rlx_lane_state *state);
 
 #endif

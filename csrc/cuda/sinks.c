@@ -1,5 +1,5 @@
 /* The two destinations of a command: a stream and a graph. */
-#include "cuda/lower.h"
+#include "cuda/replay.h"
 #include "sizes.h"
 
 enum { MAX_ROW_BYTES = 1 << 30 }; /* a copy node is one row of a 3D copy, whose pitch must stay under 2 GiB */
@@ -51,17 +51,48 @@ static int add_launch(rlx_cuda_sink *sink, const rlx_cu_kernel_node *node) {
     return rlx_cu.cuGraphAddKernelNode(&sink->last_node, sink->graph, after ? &after : NULL, after != NULL, node);
 }
 
-int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, rlx_cuda_seal seal, void **executable) {
-    unsigned ops = (unsigned)schedule->count, first_serial = atomic_fetch_add(&next_serial, ops);
-    rlx_cuda_sink sink = {add_copy, NULL, add_launch, .context = context, .serial = first_serial};
+static int lower_fused(const rlx_cuda_fused *fused, int steps, rlx_cuda_sink *sink) {
+    rlx_group_launch group = fused->params;
+    rlx_launch last = {fused->record, (uint64_t)fused->reporter << RLX_TICKET_REPORTER | sink->serial, fused->scratch, 0};
+    void *params[] = {&group, &last};
+    unsigned blocks = (unsigned)rlx_divide_up(group.lanes, group.tile);
+    group.steps = steps;
+    int result = sink->launch(
+        sink, &(rlx_cu_kernel_node){fused->function, blocks, 1, 1, RLX_GROUP_THREADS, 1, 1, .kernelParams = params});
+    if (result || !group.step_scratch_bytes) return result;
+    last.ticket += (uint64_t)1 << RLX_TICKET_PHASE;
+    return sink->launch(sink, &(rlx_cu_kernel_node){fused->totals, 1, 1, 1, 32, 1, 1, .kernelParams = params});
+}
+
+static int lower_steps(rlx_cuda_replay replay, int steps, rlx_cuda_sink *sink) {
+    unsigned ops = (unsigned)replay.schedule->count, first_serial = atomic_fetch_add(&next_serial, ops);
+    int result = 0;
+    for (int64_t k = 0, done = 0; k < ops && !result;) {
+        sink->serial = first_serial + (unsigned)k;
+        if (done < replay.fused_count && replay.fused[done].first == k) {
+            k += replay.fused[done].params.count;
+            result = lower_fused(&replay.fused[done++], steps, sink);
+        } else {
+            result = rlx_cuda_lower(replay.schedule->ops[k++], sink);
+        }
+    }
+    if (result || !replay.seal) return result;
+    void *params[] = {&replay.record, &replay.steps, &first_serial, &ops, &steps};
+    return sink->launch(sink, &(rlx_cu_kernel_node){replay.seal, 1, 1, 1, 1, 1, 1, .kernelParams = params});
+}
+
+int rlx_cuda_queue_steps(const rlx_cuda_replay *replay, int steps, void *stream) {
+    return lower_steps(*replay, steps, &(rlx_cuda_sink){queue_copy, queue_set, queue_launch, .stream = stream});
+}
+
+int rlx_cuda_build_graph(const rlx_cuda_replay *replay, void *context, void **executable) {
+    rlx_cuda_sink sink = {add_copy, NULL, add_launch, .context = context};
+    rlx_cuda_replay step = *replay;
     void *built = NULL;
+    if (step.schedule->count == 1) step.fused_count = 0; /* for one step, an op's own kernel is the better one */
     int result = rlx_cu.cuGraphCreate(&sink.graph, 0);
     if (result) return result;
-    for (unsigned k = 0; k < ops && !result; k++, sink.serial++) result = rlx_cuda_lower(schedule->ops[k], &sink);
-    if (!result && seal.function) {
-        void *params[] = {&seal.record, &seal.steps, &first_serial, &ops};
-        result = add_launch(&sink, &(rlx_cu_kernel_node){seal.function, 1, 1, 1, 1, 1, 1, .kernelParams = params});
-    }
+    result = lower_steps(step, 1, &sink);
     if (!result) result = rlx_cu.cuGraphInstantiateWithFlags(&built, sink.graph, 0);
     int destroyed = rlx_cu.cuGraphDestroy(sink.graph);
     if (destroyed) {

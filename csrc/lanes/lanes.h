@@ -51,7 +51,7 @@ static inline void rlx_lanes_plan(rlx_lanes *reset) {
 
 void rlx_reset_lanes(const rlx_lanes *reset);
 
-/* Only the lanes from `first`, a multiple of 64, to `end`. */
+/* Only the lanes from `first`, which begins a byte of the mask, to `end`. */
 void rlx_reset_range(const rlx_lanes *reset, int64_t first, int64_t end);
 
 int64_t rlx_lanes_sampled_work(const rlx_lanes *reset);

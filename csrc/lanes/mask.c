@@ -28,7 +28,7 @@ static uint64_t plain_word(const char *data, int bits, uint64_t significant, int
 
 void rlx_mask_bitmap(uint64_t *bitmap, const rlx_mask *mask, int64_t first, int count) {
     int bits = mask->bits, word = 0;
-    const char *data = mask->data + first / 8 * bits;
+    const char *data = mask->data + (uint64_t)(first * bits) / 8;
     if (bits >= 8 && rlx_simd_level() != RLX_SIMD_SCALAR) {
         word = count / 64;
 #if defined(__x86_64__)

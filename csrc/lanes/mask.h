@@ -12,7 +12,7 @@ typedef struct {
     uint64_t significant;
 } rlx_mask;
 
-/* Sets bit k of the bitmap for lane first + k, k < count; spare bits are zero. `first` is a multiple of 64. */
+/* Sets bit k of the bitmap for lane first + k, k < count; spare bits are zero. `first` begins a byte. */
 void rlx_mask_bitmap(uint64_t *bitmap, const rlx_mask *mask, int64_t first, int count);
 
 /* One per instruction set: whole words of 64 lanes, from values of 1, 2, 4 or 8 bytes. */

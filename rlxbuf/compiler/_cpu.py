@@ -33,14 +33,18 @@ class CpuSource:
 
 
 def source(code: Code, has_vectors: bool) -> CpuSource:
-    writer, may_take_long = _Cpu(code, has_vectors), not _length(code.body) <= _SHORT_LANE
-    multiple = writer.lanes(may_take_long)
+    writer, is_long = _Cpu(code, has_vectors), may_take_long(code)
+    multiple = writer.lanes(is_long)
     needed = code.distinct, code.sums, code.updated, code.updated
     hooks = tuple(writer.hook(name) if is_needed else None for name, is_needed in zip(HOOKS, needed, strict=True))
     uses_vectors = writer.plan or writer.swept or (has_vectors and code.sums)
     headers = _sources.read("lang.h") + (_sources.read("vector.h") if uses_vectors else "")
     text = "\n".join([headers, '#line 1 "generated"', *writer.definitions])
-    return CpuSource(text, symbol(code), hooks, may_take_long, multiple, Reporter(tuple(writer.sites)), writer)
+    return CpuSource(text, symbol(code), hooks, is_long, multiple, Reporter(tuple(writer.sites)), writer)
+
+
+def may_take_long(code: Code) -> bool:
+    return not _length(code.body) <= _SHORT_LANE
 
 
 def _length(block: Block) -> float:
@@ -74,14 +78,14 @@ class _Cpu(Lanes):
         self.line(f"return {name}_of(dims, begin, end, run{''.join(f', args[{k}]' for k in range(count))});")
         self.end_function(f'__attribute__((visibility("default"))) int {name}({_FORMALS})')
 
-    def lanes(self, may_take_long: bool) -> int:
+    def lanes(self, is_long: bool) -> int:
         self.line("if (begin == end) return 0;")
         self._begin()
         self.line(f"{self.declare('i64', 'fuel')} = {FUEL};")
         for memory in self.code.updated:
             self.declare("char", f"*{self.target(memory)}")
             self.line(f"{self.target(memory)} = run->copies ? {self._copy_of(memory)} : {self.base(memory)};")
-        self.is_watched = may_take_long
+        self.is_watched = is_long
         multiple = self.lane_loops()
         self.is_watched = False
         self._end(symbol(self.code))

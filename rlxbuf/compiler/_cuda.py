@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK, SHARED_SUMS_BLOCK
@@ -41,12 +43,28 @@ def source(code: Code) -> CudaSource:
     )
 
 
+@dataclass
+class MemberSource:
+    text: str
+    reporter: Reporter
+
+
+def member_source(code: Code) -> MemberSource:
+    """The two functions that csrc/portable/cuda/group.h calls for a program in a group."""
+    writer = _Member(code)
+    writer.lanes(long_row(code))
+    writer.totals()
+    return MemberSource("\n".join(writer.definitions), Reporter(tuple(writer.sites)))
+
+
 def _lanes_in_turn(code: Code, is_warp: bool) -> int:
     """How many a thread or a warp runs. A block of sums must lie with one of them, or fill a block of threads."""
     return SHARED_SUMS_BLOCK if code.sum_block == SHARED_SUMS_BLOCK or (is_warp and code.sums) else 1
 
 
 class _Cuda(Warps):
+    _block = "(i64)blockIdx.x"  # which block of sums it has
+
     def update(self, memory: Memory, offset: str, term: str) -> None:
         how, element, kind = self.code.updated[memory][0], self.element(memory, offset), memory.raw
         if memory.type == "bool":  # every thread that stores has the same value
@@ -91,13 +109,19 @@ class _Cuda(Warps):
         left, right = self._size_text(size.left), self._size_text(size.right)
         return f"rlx_floor_divide({left}, {right})" if size.op == "//" else f"({left} {size.op} {right})"
 
-    def _turns(self, is_warp: bool) -> None:
-        code, are_own, count = self.code, self.code.sum_block == OWN_SUMS_BLOCK, _lanes_in_turn(self.code, is_warp)
-        lanes, is_cancelled = self.size(product(code.over)), "rlx_is_cancelled(launch, lane)"
-        self.line(f"lane = thread{f' / {WARP}' * is_warp} * {count};")
+    @contextlib.contextmanager
+    def _each_turn(self, first: str, count: int, is_warp: bool) -> Iterator[None]:
+        lanes, is_cancelled = self.size(product(self.code.over)), "rlx_is_cancelled(launch, lane)"
+        self.line(f"lane = {first};")
         with self.braces(
             f"if (lane < {lanes} && !{f'__any_sync(~0u, {is_cancelled})' if is_warp else is_cancelled}) do"
         ):
+            yield
+        self.line(f"while (++lane % {count} && lane < {lanes});")
+
+    def _turns(self, is_warp: bool) -> None:
+        code, are_own, count = self.code, self.code.sum_block == OWN_SUMS_BLOCK, _lanes_in_turn(self.code, is_warp)
+        with self._each_turn(f"thread{f' / {WARP}' * is_warp} * {count}", count, is_warp):
             self.split_lane("lane")
             if is_warp and code.sums:
                 self.line("__syncwarp();")
@@ -109,7 +133,6 @@ class _Cuda(Warps):
             for number, each in enumerate(code.sums if are_own else ()):
                 when = f"if (lane % {WARP} == place) " * is_warp
                 self.line(f"{when}for (int k = 0; k < {each.size}; k++) kept{number}[k] = own{number}[k];")
-        self.line(f"while (++lane % {count} && lane < {lanes});")
 
     def lanes(self, row: tuple[AnySize, int] | None) -> None:
         code, are_own = self.code, self.code.sum_block == OWN_SUMS_BLOCK
@@ -129,12 +152,12 @@ class _Cuda(Warps):
         self.line("ended:;")
         for number, each in enumerate(code.sums if are_own else ()):
             with self.braces(f"for (int k = 0; k < {each.size}; k++)"):
-                self.line(f"__shared__ {each.memory.type} terms[{_THREADS}];")
+                self.line(f"{each.memory.type} *const terms = rlx_block_terms<{each.memory.type}>();")
                 self.line(f"terms[threadIdx.x] = kept{number}[k];")
                 self.line("__syncthreads();")
                 with self.braces("if (threadIdx.x < 32)"):
                     self.line(f"const {each.memory.type} total = rlx_warp_sum(terms, {_THREADS}, 1);")
-                    self.line(f"if (!threadIdx.x) sums{number}[(i64)blockIdx.x * {each.size} + k] = total;")
+                    self.line(f"if (!threadIdx.x) sums{number}[{self._block} * {each.size} + k] = total;")
                 self.line("__syncthreads();")
         self._end(symbol(code))
 
@@ -174,18 +197,53 @@ class _Cuda(Warps):
     def _add_totals(self, first_phase: int) -> int:
         """A warp for each element. Two Sums may reach one, so each has a phase, unless one warp does them all."""
         code, are_own = self.code, self.code.sum_block == OWN_SUMS_BLOCK
-        blocks = f"({self.size(product(code.over))} + {code.sum_block - 1}) / {code.sum_block}"
-        for number, each in enumerate(code.sums):
-            size = self.size(each.size)
-            when = (
-                f"launch.phase == {first_phase} && thread < 32"
-                if are_own
-                else f"launch.phase == {first_phase + number}"
-            )
-            with self.braces(
-                f"if ({when}) for (i64 k = thread / 32; k < {size}; k += {1 if are_own else 'threads / 32'})"
-            ):
-                self.line(f"const {each.memory.type} total = rlx_warp_sum(sums{number} + k, {blocks}, {size});")
-                with self.braces("if (thread % 32 == 0)"):
-                    self.add_total(number, "total")
+        for number in range(len(code.sums)):
+            when = f"{first_phase} && thread < 32" if are_own else first_phase + number
+            with self.braces(f"if (launch.phase == {when})"):
+                self._add_sum(number, "1" if are_own else "threads / 32")
         return min(len(code.sums), 1) if are_own else len(code.sums)
+
+    def _add_sum(self, number: int, warps: str) -> None:
+        code, each = self.code, self.code.sums[number]
+        blocks, size = f"({self.size(product(code.over))} + {code.sum_block - 1}) / {code.sum_block}", self.size(each.size)
+        with self.braces(f"for (i64 k = thread / 32; k < {size}; k += {warps})"):
+            self.line(f"const {each.memory.type} total = rlx_warp_sum(sums{number} + k, {blocks}, {size});")
+            with self.braces("if (thread % 32 == 0)"):
+                self.add_total(number, "total")
+
+
+class _Member(_Cuda):
+    """A block runs the lanes from ``first`` on, but none from ``end`` on."""
+
+    _block = f"first / {_THREADS}"
+
+    def _begin(self) -> None:
+        for k in range(len(self.code.params)):
+            self.line(f"char *const p{k} = turn.pointer({k});")
+        self.line("char *const scratch = turn.scratch;")
+        self.line("const i64 thread = threadIdx.x;")
+        self.declare("i64", "lane"), self.declare("int", "site"), self.declare("bool", "has_reported")
+        self.begin([f"turn.word({len(self.code.params) + k})" for k in range(len(self.code.dims))])
+
+    @contextlib.contextmanager
+    def _each_turn(self, first: str, count: int, is_warp: bool) -> Iterator[None]:
+        with self.braces(f"if ((lane = first + {first}) < end) do"):
+            yield
+        self.line(f"while (++lane % {count} && lane < end);")
+
+    def _report(self) -> None:
+        with self.braces("if (false)"):
+            self.line("failed: rlx_report(launch, turn.order + lane, turn.first_site + site, values);")
+            self.line("has_reported = true;")
+
+    def _end(self, name: str) -> None:
+        self.declare("u64", f"values[{self.most_values}] = {{}}")
+        self.line("return has_reported;")
+        self.end_function("RLX_INLINE bool lanes(const rlx_turn &turn, i64 first, i64 end, const rlx_launch &launch)")
+
+    def totals(self) -> None:
+        if self.code.sums:
+            self._begin()
+        for number in range(len(self.code.sums)):
+            self._add_sum(number, "1")
+        self.end_function("RLX_INLINE void totals(const rlx_turn &turn)")

@@ -174,6 +174,22 @@ class Sum:
     start: AnySize = 0  # in the call's scratch, in bytes: the base, then each block's sums
 
 
+Polynomial: TypeAlias = frozenset[tuple[int, tuple[str, ...]]]  # terms: a factor, and the dimensions that it multiplies
+
+
+@dataclass(frozen=True)
+class Digit:
+    """On ``axis`` of a buffer, a lane stays in the ``place`` indices that its index ``lane`` // ``divisor`` picks.
+
+    The axis may go through those parts several times, as in ``x[k * n + i]``.
+    """
+
+    lane: int
+    divisor: int
+    axis: int
+    place: Polynomial
+
+
 @dataclass(slots=True, eq=False)
 class Statement:
     op: str
@@ -205,7 +221,8 @@ class Code:
     setup: Block = field(default_factory=list)
     body: Block = field(default_factory=list)
     sizes: dict[AnySize, Var] = field(default_factory=dict)  # those that code outside the body needs, from `setup`
-    # The rest is what `_ownership` and `_accumulate` find.
+    # The rest is what `_ownership`, `_accumulate` and `_parts` find.
+    digits: dict[Memory, set[Digit]] = field(default_factory=dict)
     uses: dict[Memory, str] = field(default_factory=dict)  # "owned", "accumulated" or "scattered"
     updated: dict[Memory, tuple[str, AnySize]] = field(default_factory=dict)  # how, and where a thread keeps its copy
     sums: list[Sum] = field(default_factory=list)

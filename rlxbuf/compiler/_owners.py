@@ -132,7 +132,7 @@ class Owners:
         return [form for form in found if len(form.terms) == 1 and self._walk.changes(form) <= CALL]
 
     def _are_digits(self, places: dict[int, Form], rests: list[Access], modulus: Form | None, is_paired: bool) -> bool:
-        spans = self._spans([(rest.facts, _modulo(rest.indices[0], modulus)) for rest in rests], is_paired)
+        spans = self._spans([(rest.facts, modulo(rest.indices[0], modulus)) for rest in rests], is_paired)
         return any(self._fit_above(span, dict(places), rests, modulus) for span in spans)
 
     def _fit_above(self, span: Form, left: dict[int, Form], rests: list[Access], modulus: Form | None) -> bool:
@@ -173,7 +173,7 @@ class Owners:
         return [a for a in best if all(self._always.proves(a - b) for b in best)][:1] or best
 
 
-def _modulo(form: Form, modulus: Form | None) -> Form:
+def modulo(form: Form, modulus: Form | None) -> Form:
     """``form`` without the multiples of a modulus that is a single term."""
     if modulus is None or len(modulus.terms) != 1:
         return form

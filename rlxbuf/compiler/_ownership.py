@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from typing import NoReturn
 
-from rlxbuf.compiler import _accumulate
+from rlxbuf.compiler import _accumulate, _parts
 from rlxbuf.compiler._builder import Builder, constant
 from rlxbuf.compiler._facts import LANE
 from rlxbuf.compiler._ir import Block, Code, Fault, Memory, Statement, rewritten, walk, width
@@ -23,7 +23,10 @@ def settle(code: Code, lane_names: list[str]) -> None:
     accesses: dict[Memory, list[Access]] = defaultdict(list)
 
     def visit(facts: Walk, statement: Statement) -> None:
-        if statement.op in ("load", "store") and statement.detail in written:
+        if statement.op not in ("load", "store"):
+            return
+        _parts.note_access(code, facts, statement)
+        if statement.detail in written:
             shape = statement.detail.shape
             indices = tuple(map(facts.form, statement.args[: len(shape)]))
             known = facts.about([*indices, *facts.lanes])

@@ -22,6 +22,8 @@ cdef class Kernel:
     cdef rlx_fault_record *record  # these two are for a Python kernel's op
     cdef int reporter_number
     cdef readonly object _reporter  # of a Python kernel that can fail
+    cdef readonly object _member  # of a Python kernel that can be in a group of a replay
+    cdef readonly str _undivided  # or else why it cannot
     cdef object cuda_source  # the CudaSource, or None for a body
     cdef object keep  # what keeps the code loaded
     cdef object __weakref__

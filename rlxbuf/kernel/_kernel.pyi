@@ -9,6 +9,8 @@ from rlxbuf.runtime._module import Module
 @final
 class Kernel:
     _reporter: object
+    _member: object
+    _undivided: str | None
     @property
     def name(self) -> str: ...
     @property
@@ -22,9 +24,9 @@ def cpu_kernel(signature: Signature, library: object, addresses: Sequence[int], 
 def cuda_kernel(
     signature: Signature, module: Module, symbol: str, phases: tuple[str, int, int], cuda_source: CudaSource | None
 ) -> Kernel: ...
-def finish_for_cpu(kernel: Kernel, reporter: object, lane_multiple: int) -> Kernel: ...
+def finish(kernel: Kernel, reporter: object, lane_multiple: int, member: object) -> Kernel: ...
 def finish_for_cuda(
-    kernel: Kernel, reporter: object, with_threads: int, with_warps: int, long_row: tuple[object, int] | None
+    kernel: Kernel, with_threads: int, with_warps: int, long_row: tuple[object, int] | None, may_take_long: bool
 ) -> Kernel: ...
 def check_and_interpret(
     signature: Signature,

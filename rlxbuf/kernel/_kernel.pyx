@@ -107,6 +107,7 @@ cdef Kernel new_kernel(Signature signature, Device device):
     last_serial += 1
     kernel.serial = last_serial if signature.count <= KEY_ITEMS else 0
     kernel.signature, kernel._device = signature, device
+    kernel._undivided = "it is not written in Python, so any lane may touch any byte"
     kernel.code.param_count, kernel.code.dim_count = signature.count, signature.dim_count
     kernel.code.value_bytes, kernel.code.value_offset = signature.value_bytes, signature.value_offset
     return kernel
@@ -130,16 +131,17 @@ def cpu_kernel(Signature signature, library, addresses, bint may_take_long):
     return kernel
 
 
-def finish_for_cpu(Kernel kernel, reporter, int lane_multiple):
-    """Makes a new Kernel that of a Python program."""
+def finish(Kernel kernel, reporter, int lane_multiple, member):
+    """Makes a new Kernel that of a Python program. In place of a member, a string says why it has none."""
     kernel.code.is_generated, kernel._reporter, kernel.code.lane_multiple = True, reporter, lane_multiple
+    kernel._member, kernel._undivided = (None, member) if isinstance(member, str) else (member, None)
     return kernel
 
 
-def finish_for_cuda(Kernel kernel, reporter, int with_threads, int with_warps, long_row):
-    """The same on CUDA. A block runs ``with_warps`` lanes if the size in ``long_row`` reaches the number there."""
-    kernel.code.is_generated, kernel._reporter, kernel.record = True, reporter, record_of(kernel._device)
-    kernel.reporter_number = 0 if reporter is None else reporter_number(reporter)
+def finish_for_cuda(Kernel kernel, int with_threads, int with_warps, long_row, bint may_take_long):
+    """After ``finish``. A block runs ``with_warps`` lanes if the size in ``long_row`` reaches the number there."""
+    kernel.record, kernel.code.is_unbounded = record_of(kernel._device), may_take_long
+    kernel.reporter_number = 0 if kernel._reporter is None else reporter_number(kernel._reporter)
     kernel.block_lanes, kernel.warp_block_lanes = with_threads, with_warps
     size, kernel.least_long_row = long_row or (0, 1)
     kernel.row_size = size if isinstance(size, int) else ~kernel.signature.sizes_in_order().index(size)
@@ -200,7 +202,7 @@ cdef int choose_grid(Kernel kernel, rlx_op *op) except -1:
     cdef int64_t rows, blocks, lanes = block[0] * block[1] * block[2]
     if kernel.code.is_generated:
         lanes = kernel.warp_block_lanes if has_long_rows(kernel, op.call.dims) else kernel.block_lanes
-    blocks = rlx_divide_up(op.lanes, lanes)
+    blocks, op.call.block_lanes = rlx_divide_up(op.lanes, lanes), lanes
     op.function, op.record, op.reporter = kernel.function, kernel.record, kernel.reporter_number
     op.call.grid[0], op.call.grid[1], op.call.grid[2] = min(blocks, INT32_MAX), 1, 1
     if kernel.code.is_generated and op.lanes > INT32_MAX * min(lanes, <int64_t>BODY_THREADS):

@@ -11,7 +11,8 @@ from rlxbuf.compiler._ir import MAX_DIM, Code, Parameter
 from rlxbuf.dtypes._sizes import product
 from rlxbuf.errors import ProgramWarning
 from rlxbuf.kernel._interpreter import Call
-from rlxbuf.kernel._kernel import Kernel, check_and_interpret, cpu_kernel, cuda_kernel, finish_for_cpu, finish_for_cuda
+from rlxbuf.kernel._kernel import Kernel, check_and_interpret, cpu_kernel, cuda_kernel, finish, finish_for_cuda
+from rlxbuf.kernel._member import member_of
 from rlxbuf.kernel._params import In, InOut, Out, Param, Scalar, declared
 from rlxbuf.kernel._program import Program
 from rlxbuf.kernel._signature import Signature
@@ -57,16 +58,19 @@ class IrProgram(Program):
             warnings.warn_explicit(message, ProgramWarning, at.function.filename, at.line)
         source, what = self._form(device.kind), f"program {self.name!r}"
         reporter = source.reporter if source.reporter.sites else None
+        member = member_of(self._code, self._form("proved"), device.kind)
         if device.kind == "cuda":
             module, _ = load_module(device, source.text, what)
             phases = _cuda.PHASES_SYMBOL, source.phases_before, source.phases_after
             kernel = cuda_kernel(self._signature, module, source.symbol, phases, None)
+            finish(kernel, reporter, self._code.sum_block, member)
             with_threads, with_warps = source.block_lanes
-            return finish_for_cuda(kernel, reporter, with_threads, with_warps, source.long_row)
+            may_take_long = _cpu.may_take_long(self._form("proved")) or source.long_row is not None
+            return finish_for_cuda(kernel, with_threads, with_warps, source.long_row, may_take_long)
         library = _cc.load(source.text, what=what, is_generated=True)
         addresses = [library.address(name, what) if name else 0 for name in (source.symbol, *source.hooks)]
         kernel = cpu_kernel(self._signature, library, addresses, source.may_take_long)
-        return finish_for_cpu(kernel, reporter, source.lane_multiple)
+        return finish(kernel, reporter, source.lane_multiple, member)
 
     def _source(self, kind: str) -> str:
         return str(self._form(kind).text)

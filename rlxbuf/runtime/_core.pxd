@@ -1,6 +1,15 @@
 from libc.stdint cimport int64_t
 
-from rlxbuf._csrc cimport rlx_alloc_stats, rlx_cuda_devices, rlx_cuda_seal, rlx_op, rlx_replayed, rlx_schedule
+from rlxbuf._csrc cimport (
+    rlx_alloc_stats,
+    rlx_cuda_devices,
+    rlx_cuda_fused,
+    rlx_cuda_replay,
+    rlx_op,
+    rlx_plan,
+    rlx_replayed,
+    rlx_schedule,
+)
 
 
 # The functions of csrc/ that have state or are too large to inline. Only this module links them.
@@ -14,10 +23,13 @@ ctypedef struct Core:
     int (*schedule_append)(rlx_schedule *schedule, const rlx_op *op) noexcept nogil
     void (*schedule_truncate)(rlx_schedule *schedule, int64_t count) noexcept nogil
     rlx_replayed (*schedule_replay)(rlx_schedule *schedule, int64_t times) noexcept
+    int (*plan_groups)(rlx_plan *plan, rlx_op **ops, int64_t count, int is_cuda) noexcept nogil
     int (*cuda_uses_lane_kernel)(const rlx_op *op) noexcept nogil
     int64_t (*cuda_scratch_bytes)(const rlx_op *op) noexcept nogil
     int (*cuda_queue)(const rlx_op *op, void *stream) noexcept nogil
-    int (*cuda_build_graph)(const rlx_schedule *ops, void *context, rlx_cuda_seal seal, void **built) noexcept nogil
+    int (*cuda_build_graph)(const rlx_cuda_replay *replay, void *context, void **built) noexcept nogil
+    int (*cuda_queue_steps)(const rlx_cuda_replay *replay, int steps, void *stream) noexcept nogil
+    int64_t (*cuda_write_tasks)(rlx_cuda_fused *, const rlx_schedule *, const char *kinds, char *to) noexcept nogil
     void (*cuda_list_devices)(rlx_cuda_devices *found) noexcept nogil
     int (*cuda_list_devices_apart)(rlx_cuda_devices *found) noexcept
     void *driver  # rlx_cu_driver

@@ -12,8 +12,10 @@ from rlxbuf._csrc cimport (
     RLX_MAX_STATES,
     rlx_alloc_stats,
     rlx_cuda_devices,
-    rlx_cuda_seal,
+    rlx_cuda_fused,
+    rlx_cuda_replay,
     rlx_op,
+    rlx_plan,
     rlx_replayed,
     rlx_schedule,
 )
@@ -74,7 +76,7 @@ cdef extern from "cuda/devices.h" nogil:
     void rlx_cuda_list_devices(rlx_cuda_devices *found)
     int rlx_cuda_list_devices_apart(rlx_cuda_devices *found)
 
-cdef extern from "cuda/lower.h" nogil:
+cdef extern from "cuda/replay.h" nogil:
     ctypedef struct rlx_cu_driver:
         pass
     rlx_cu_driver rlx_cu
@@ -83,10 +85,13 @@ cdef extern from "cuda/lower.h" nogil:
     int rlx_schedule_append(rlx_schedule *schedule, const rlx_op *op)
     void rlx_schedule_truncate(rlx_schedule *schedule, int64_t count)
     rlx_replayed rlx_schedule_replay(rlx_schedule *schedule, int64_t times)
+    int rlx_plan_groups(rlx_plan *plan, rlx_op **ops, int64_t count, int is_cuda)
     int rlx_cuda_uses_lane_kernel(const rlx_op *op)
     int64_t rlx_cuda_scratch_bytes(const rlx_op *op)
     int rlx_cuda_queue(const rlx_op *op, void *stream)
-    int rlx_cuda_build_graph(const rlx_schedule *schedule, void *context, rlx_cuda_seal seal, void **executable)
+    int rlx_cuda_build_graph(const rlx_cuda_replay *replay, void *context, void **executable)
+    int rlx_cuda_queue_steps(const rlx_cuda_replay *replay, int steps, void *stream)
+    int64_t rlx_cuda_write_tasks(rlx_cuda_fused *fused, const rlx_schedule *schedule, const char *kinds, char *to)
 
 cdef enum:
     TURN_NS = 20_000_000  # longer than Python's switch interval, so that a waiting thread has asked for the lock
@@ -102,10 +107,13 @@ core.op_clone = rlx_op_clone
 core.schedule_append = rlx_schedule_append
 core.schedule_truncate = rlx_schedule_truncate
 core.schedule_replay = rlx_schedule_replay
+core.plan_groups = rlx_plan_groups
 core.cuda_uses_lane_kernel = rlx_cuda_uses_lane_kernel
 core.cuda_scratch_bytes = rlx_cuda_scratch_bytes
 core.cuda_queue = rlx_cuda_queue
 core.cuda_build_graph = rlx_cuda_build_graph
+core.cuda_queue_steps = rlx_cuda_queue_steps
+core.cuda_write_tasks = rlx_cuda_write_tasks
 core.cuda_list_devices = rlx_cuda_list_devices
 core.cuda_list_devices_apart = rlx_cuda_list_devices_apart
 core.driver = &rlx_cu

@@ -8,34 +8,30 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from rlxbuf._csrc cimport (
+    RLX_BETWEEN_STEPS,
+    RLX_IN_TILES,
     RLX_OP_CAST,
     RLX_OP_COPY,
+    RLX_OP_KERNEL,
     RLX_OP_NO_MEMORY,
     RLX_OP_STOPPED,
-    rlx_cuda_seal,
+    rlx_cuda_replay,
     rlx_fault,
+    rlx_group,
     rlx_load_bits,
     rlx_op,
+    rlx_part,
     rlx_replayed,
     rlx_schedule,
 )
 from rlxbuf._pytypes cimport adopt_methods, read_small_int
-from rlxbuf.runtime._cleanup cimport GRAPH, release, tie_to_capture
-from rlxbuf.runtime._device cimport CPU, Device, as_device, check, enter, leave, relax, restore
-from rlxbuf.runtime._driver cimport cu
-from rlxbuf.runtime._faults cimport before_launch, cast_reporter, fault_error
-from rlxbuf.runtime._memory cimport (
-    PINNED,
-    Allocation,
-    acquire,
-    acquire_in_capture,
-    allocate_device,
-    mark_transfer,
-    wait_for_host,
-)
-from rlxbuf.runtime._core cimport counters, core, out_of_memory, process_number, take_turn
-from rlxbuf.runtime._queue cimport OUR_GRAPH, built_in_kernel, in_foreign_capture, is_on_host, prepare, queue_op
-from rlxbuf.runtime._stream cimport Stream, as_stream, legacy_stream
+from rlxbuf.runtime._cleanup cimport GRAPH, release
+from rlxbuf.runtime._core cimport core, out_of_memory, process_number
+from rlxbuf.runtime._device cimport CPU, Device, as_device
+from rlxbuf.runtime._faults cimport cast_reporter, fault_error
+from rlxbuf.runtime._memory cimport PINNED, Allocation, wait_for_host
+from rlxbuf.runtime._queue cimport OUR_GRAPH, is_on_host, prepare, queue_op
+from rlxbuf.runtime._stream cimport as_stream, legacy_stream
 
 import sys
 from _contextvars import ContextVar
@@ -77,7 +73,7 @@ cdef void close(OpenCapture opened) noexcept:
 
 @cython.no_gc_clear  # the destructor needs `_device`, and a cycle can be broken at the lists and dicts
 cdef class Schedule:
-    """Schedule(device="cpu")\n--\n\nWork recorded once, in a ``with rb.capture()`` block, to be replayed."""
+    """Schedule(device="cpu", *, fuse=True)\n--\n\nWork recorded once, in a ``with rb.capture()`` block, to be replayed."""
 
     cdef rlx_schedule _ops
     cdef Device _device
@@ -85,17 +81,20 @@ cdef class Schedule:
     cdef unsigned running_in  # the `process_number` while it runs, else 0
     cdef PyObject *opened  # its OpenCapture, which the context alone keeps alive
     cdef list codes  # each op's Kernel, or None
-    cdef dict kept  # every buffer, by id
+    cdef dict kept  # by id: every buffer, and the bytes of its kernels' `parts`
     cdef dict allocations  # every Allocation, as keys
     cdef list pinned
     cdef int64_t bytes_to_device, bytes_to_host  # in one step
+    cdef bint fuses
     cdef void *graph
+    cdef rlx_cuda_replay on_cuda
+    cdef list group_parts  # on CUDA: what keeps the launches of its groups valid
     cdef bint reads_faults  # on CUDA: some op uses the device's fault record
     cdef Allocation steps  # on CUDA, if some op can fail: where the graph counts the steps of a replay
     cdef object __weakref__
 
-    def __cinit__(self, device="cpu"):
-        self._device = as_device(device)
+    def __cinit__(self, device="cpu", *, bint fuse=True):
+        self._device, self.fuses, self.on_cuda.schedule = as_device(device), fuse, &self._ops
         self.codes, self.kept, self.allocations, self.pinned = [], {}, {}, []
 
     def __dealloc__(self):
@@ -125,10 +124,14 @@ cdef class Schedule:
         global open_captures
         if self.state != RECORDING:
             return
-        self.state = READY if kind is None else BROKEN
+        self.state = BROKEN
         open_captures -= 1
         if self.opened != NULL:
             close(<OpenCapture>self.opened)
+        if kind is None:
+            if self.fuses:
+                plan(self)
+            self.state = READY
 
     @property
     def device(self):
@@ -152,15 +155,8 @@ cdef class Schedule:
         return f"<Schedule of {self._ops.count} ops on {self._device}>"
 
     def replay(self, times=1, *, stream=None):
-        """Runs the recorded ops ``times`` times without returning to Python; on CUDA, as one graph."""
-        cdef int overflow = 0
-        cdef int64_t count
-        if not read_small_int(<PyObject *>times, &count):
-            count = PyLong_AsLongLongAndOverflow(as_int(times, "times"), &overflow)
-        if count < 0:
-            raise ValueError("times is negative or too large. Fix: pass a number from 0 to 2**63 - 1.")
-        if self.state != READY or self.running_in == process_number:
-            refuse_replay(self)
+        """Runs the recorded ops ``times`` times without returning to Python."""
+        cdef int64_t count = steps_to_run(self, times)
         if capturing():
             record_replay(recording_schedule(), self, count, stream)
             return
@@ -173,6 +169,51 @@ cdef class Schedule:
         finally:
             self.running_in = 0
 
+    def profile(self, times=1, *, stream=None):
+        """Replays ``times`` steps, and returns each op's name and the seconds that it took in an average step.
+
+        On the CPU the ops run as in ``replay``. On CUDA they run one by one, and the call waits for them.
+        """
+        cdef int64_t count = steps_to_run(self, times)
+        refuse_in_capture("profile")
+        if not count:
+            raise ValueError("there is no step to time. Fix: pass times of at least 1.")
+        self.running_in = process_number
+        try:
+            totals = profile_on_cpu(self, count, stream) if self._device is CPU else profile_on_cuda(self, count, stream)
+        finally:
+            self.running_in = 0
+        return [(name_of(self, k), total / count) for k, total in enumerate(totals)]
+
+    def explain(self):
+        """Says which ops run together as groups, and what ended each group."""
+        from rlxbuf.runtime._explain import Group, explain
+
+        if self.state != READY:
+            refuse_replay(self)
+        cdef rlx_group group
+        groups = [
+            Group(
+                group.first, group.count, group.lanes, group.ending.reason,
+                (group.first + group.count * (group.lanes != 0), group.ending.operand),
+                (group.ending.rival, group.ending.rival_operand),
+            )
+            for group in self._ops.plan.groups[:self._ops.plan.count]
+        ]
+        launches = [self.on_cuda.fused[k].first for k in range(self.on_cuda.fused_count)]
+        return explain(self, [name_of(self, k) for k in range(self._ops.count)], self.codes, groups, launches)
+
+    def _argument(self, Py_ssize_t position, int operand):
+        """Which of its call's arguments an operand is, and whether it is written."""
+        cdef const rlx_op *op = self._ops.ops[<Py_ssize_t>range(self._ops.count)[position]]
+        operand = range(op.operand_count)[operand]
+        return op.operands[operand].argument, ACCESS_NAMES[<int>op.operands[operand].access] != "reads"
+
+    def _force_tiles(self, unsigned short count):
+        """For tests: each group on the CPU then runs in this many tiles, however small it is."""
+        steps_to_run(self, 0)
+        self._ops.forced_tiles = count
+
 
 def with_fast_replay(cls):
     """Decorates a direct subclass of Schedule, so that its replay costs no more to call than a Schedule's."""
@@ -181,9 +222,23 @@ def with_fast_replay(cls):
     return cls
 
 
-def capture(device="cpu"):
-    """A Schedule for a ``with`` block, in which this thread's or task's ops are checked and recorded, not run."""
-    return Schedule(device)
+def capture(device="cpu", *, fuse=True):
+    """A Schedule for a ``with`` block, in which this thread's or task's ops are checked and recorded, not run.
+
+    With ``fuse=False`` a replay runs the ops one by one, each over all its lanes.
+    """
+    return Schedule(device, fuse=fuse)
+
+
+cdef str name_of(Schedule schedule, int64_t position):
+    code = schedule.codes[position]
+    return OP_NAMES[<int>schedule._ops.ops[position].kind] if code is None else code.name
+
+
+cdef int plan(Schedule schedule) except -1:
+    if core.plan_groups(&schedule._ops.plan, schedule._ops.ops, schedule._ops.count, schedule._device is not CPU):
+        raise MemoryError("cannot plan the replay. Fix: free some memory, or capture with fuse=False.")
+    return 0 if schedule._device is CPU else fuse_groups(schedule)
 
 
 cdef object current_task():
@@ -271,6 +326,14 @@ cdef int append(Schedule schedule, const rlx_op *op, code) except -1:
     return 0
 
 
+cdef const rlx_part *parts_of(Schedule schedule, const rlx_op *op, code) except? NULL:
+    if code._member is None:
+        return NULL
+    cdef bytes parts = code._member.parts(tuple([op.call.dims[k] for k in range(op.call.code.dim_count)]))
+    schedule.kept[id(parts)] = parts
+    return <const rlx_part *><const char *>parts
+
+
 cdef int record(Schedule schedule, rlx_op *op, Device device, stream, code) except -1:
     cdef int k
     check_recordable(schedule, device, stream, 1)
@@ -287,8 +350,12 @@ cdef int record(Schedule schedule, rlx_op *op, Device device, stream, code) exce
     for k in range(op.operand_count):
         schedule.kept[<size_t>op.operands[k].owner] = <object>op.operands[k].owner
         track(schedule, <Allocation>op.operands[k].allocation)
+    if op.kind == RLX_OP_KERNEL:
+        op.call.parts = parts_of(schedule, op, code)
     append(schedule, op, code)
     if device is not CPU and op.kind == RLX_OP_COPY:
+        if is_on_host(op.operands[0].allocation) or is_on_host(op.operands[1].allocation):
+            schedule._ops.ops[schedule._ops.count - 1].operands[0].lane_bits = 0  # so it joins no group
         schedule.bytes_to_host += op.operands[0].nbytes if is_on_host(op.operands[0].allocation) else 0
         schedule.bytes_to_device += op.operands[0].nbytes if is_on_host(op.operands[1].allocation) else 0
     return 0
@@ -339,87 +406,34 @@ cdef int replay_failed(Schedule schedule, const rlx_replayed *done) except -1:
     try:
         return op_failed(NULL, None, done.status)
     except BaseException as error:
-        if done.op >= 0:
+        if done.op == RLX_IN_TILES:
+            error.add_note(f"The replay stopped in step {done.steps} or later, with its lanes at different places.")
+        elif done.op != RLX_BETWEEN_STEPS:
             error.add_note(f"The replay stopped in op {done.op} of step {done.steps}, which is partly done.")
         raise
 
 
-cdef int replay_in_capture(Schedule schedule, int64_t times, Stream stream) except -1:
-    # A graph cannot be launched into a capture, so the ops go one by one.
-    cdef int64_t k
-    if <object>times * schedule._ops.count > MAX_OPS:
-        raise CaptureError(f"at most {<int>MAX_OPS} ops go into another library's capture", fix="replay fewer times")
-    for allocation in schedule.allocations:
-        acquire_in_capture(<Allocation>allocation, stream)
-    tie_to_capture(stream.handle, [*schedule.allocations, *schedule.codes])
-    for k in range(times * schedule._ops.count):
-        check(core.cuda_queue(schedule._ops.ops[k % schedule._ops.count], stream.handle), "a CUDA launch")
-    return 0
+cdef inline int64_t steps_to_run(Schedule schedule, times) except -1:
+    cdef int overflow = 0
+    cdef int64_t count
+    if not read_small_int(<PyObject *>times, &count):
+        count = PyLong_AsLongLongAndOverflow(as_int(times, "times"), &overflow)
+    if count < 0:
+        raise ValueError("times is negative or too large. Fix: pass a number from 0 to 2**63 - 1.")
+    if schedule.state != READY or schedule.running_in == process_number:
+        refuse_replay(schedule)
+    return count
 
 
-cdef int set_steps(Schedule schedule, bint counts, Stream stream) except -1:
-    # See seal.cu. A count starts from zeros.
-    acquire(schedule.steps, stream)
-    return check(cu().cuMemsetD8Async(schedule.steps.data, counts, 1 if counts else 8, stream.handle), "a CUDA memset")
-
-
-cdef int build_graph(Schedule schedule, Stream stream) except -1:
-    cdef rlx_cuda_seal seal = rlx_cuda_seal(NULL, NULL, NULL)
-    cdef rlx_op *op
-    for op in schedule._ops.ops[:schedule._ops.count]:
-        schedule.reads_faults |= op.record != NULL
-        if op.reporter and seal.function == NULL:
-            schedule.steps = allocate_device(schedule._device, 8, stream)
-            track(schedule, schedule.steps)
-            set_steps(schedule, False, stream)
-            seal = rlx_cuda_seal(built_in_kernel(schedule._device, "seal"), op.record, schedule.steps.data)
-    cdef int mode = relax()
-    cdef int result = core.cuda_build_graph(&schedule._ops, schedule._device.context, seal, &schedule.graph)
-    counters.cuda_graphs_built += result == 0
-    restore(mode)
-    return check(result, "building a CUDA graph")
-
-
-cdef int launch_graph(Schedule schedule, int64_t times, Stream stream) except -1:
-    cdef int64_t step, turn_began = 0
-    cdef int result
-    for step in range(times):
-        if step:
-            take_turn(&turn_began)
-        # At every step, since another thread may take a buffer to its own stream between two of them.
-        for allocation in schedule.allocations:
-            acquire(<Allocation>allocation, stream)
-        if schedule.reads_faults:
-            before_launch(schedule._device, stream.handle)
-        result = cu().cuGraphLaunch(schedule.graph, stream.handle)
-        check(result, "cuGraphLaunch")
-        counters.bytes_to_device += schedule.bytes_to_device
-        counters.bytes_to_host += schedule.bytes_to_host
-    return 0
-
-
-cdef int replay_on_cuda(Schedule schedule, int64_t times, stream) except -1:
-    cdef Stream queue = as_stream(stream, schedule._device)
-    cdef int pushed = enter(schedule._device)
+cdef list profile_on_cpu(Schedule schedule, int64_t times, stream):
+    totals = bytearray(8 * schedule._ops.count)
+    schedule._ops.op_ns = <int64_t *><char *>totals
     try:
-        if not times or not schedule._ops.count:
-            return 0
-        if in_foreign_capture(queue):
-            return replay_in_capture(schedule, times, queue)
-        if schedule.graph == NULL:
-            build_graph(schedule, queue)
-        try:
-            if times > 1 and schedule.steps is not None:
-                set_steps(schedule, True, queue)
-            launch_graph(schedule, times, queue)
-        finally:  # the steps before a Ctrl-C are queued all the same
-            if times > 1 and schedule.steps is not None:
-                set_steps(schedule, False, queue)
-            for allocation in schedule.pinned:
-                if stream is None:
-                    wait_for_host(<Allocation>allocation)
-                elif (<Allocation>allocation).last in (queue, legacy_stream(schedule._device)):
-                    mark_transfer(<Allocation>allocation)
+        replay_on_cpu(schedule, times, stream)
     finally:
-        leave(pushed)
-    return 0
+        schedule._ops.op_ns = NULL
+    return [ns / 1e9 for ns in memoryview(totals).cast("q")]
+
+
+include "cuda_replay.pxi"
+include "cuda_groups.pxi"

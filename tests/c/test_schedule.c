@@ -58,7 +58,7 @@ typedef struct {
 
 static rlx_op *make_call(call *c, rlx_kernel *code, int64_t *y, int64_t over, int64_t amount, int64_t dim) {
     *c = (call){amount, dim, {y, &c->amount}, .y = {(char *)y, 8 * over, .access = RLX_UPDATES}};
-    rlx_call_op parts = {code, c->args, &c->dim, (char *)&c->amount, .bytes = 8 * over};
+    rlx_call_op parts = {code, NULL, c->args, &c->dim, (char *)&c->amount, .bytes = 8 * over};
     c->op = (rlx_op){RLX_OP_KERNEL, 1, &c->y, over, .call = parts};
     return &c->op;
 }

@@ -3,6 +3,8 @@
 #include <fenv.h>
 #include <signal.h>
 
+#include "cpus.h"
+#include "sizes.h"
 #include "support.h"
 #include "threads.h"
 
@@ -29,7 +31,7 @@ static void check_tasks_run_once(int tasks) {
 }
 
 static void test_every_task_runs_once(void) {
-    const int teams[] = {1, 2, 3, 16, 2};
+    const int teams[] = {1, 2, 3, 16, 64, 2};
     for (size_t k = 0; k < LENGTH(teams); k++) {
         rlx_set_num_threads(teams[k]);
         CHECK(rlx_num_threads() == teams[k], "%d threads", rlx_num_threads());
@@ -107,7 +109,7 @@ static void round_upward(void) {
 
 int main(int argc, char **argv) {
     quick = is_quick(argc, argv);
-    CHECK(1 <= rlx_num_threads() && rlx_num_threads() <= 8, "%d threads by default", rlx_num_threads());
+    CHECK(rlx_num_threads() == rlx_smaller(rlx_usable_cpus(), RLX_MAX_THREADS), "%d threads by default", rlx_num_threads());
     round_upward();
     test_the_chosen_number_of_threads_take_part();
     (void)rlx_fp_enter();

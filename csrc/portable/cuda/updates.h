@@ -54,6 +54,12 @@ RLX_INLINE void rlx_update(T *at, Change change, const char *buffer, i64 bytes, 
     } while (seen != old);
 }
 
+/* Room for a term from each thread of a block. All sums use the same. */
+template <class T> RLX_INLINE T *rlx_block_terms() {
+    __shared__ T terms[256];
+    return terms;
+}
+
 /* As rlx_sum, by the 32 threads of a warp. The first has the result. */
 template <class T> RLX_INLINE T rlx_warp_sum(const T *terms, i64 count, i64 stride) {
     T low = (T)-0.0, high = (T)-0.0;
