@@ -9,8 +9,8 @@ UNPACKED := $(ENVS)/sdist
 SOURCES := setup.py pyproject.toml MANIFEST.in README.md \
 	$(shell find csrc rlxbuf -type f -not -name '*.so' -not -name '*.pyc' -not -path '*/_portable/*')
 
-.PHONY: demo test exhaustive exhaustive-bodies exhaustive-kernels test-interop test-sanitize coverage lint bench
-.PHONY: bench-growth build wheel gpu-check clean prepare
+.PHONY: demo test exhaustive exhaustive-bodies exhaustive-kernels exhaustive-schedules test-interop test-sanitize
+.PHONY: coverage lint bench bench-growth build wheel gpu-check clean prepare
 .SECONDARY:
 $(VERBOSE).SILENT:
 .DEFAULT_GOAL := demo
@@ -21,7 +21,7 @@ demo: $(ENVS)/demo/.installed
 test: $(ENVS)/test/.installed
 	$(call in,test) pytest $(PYTEST_ARGS)
 
-exhaustive: exhaustive-casts exhaustive-bodies exhaustive-kernels
+exhaustive: exhaustive-casts exhaustive-bodies exhaustive-kernels exhaustive-schedules
 
 # COMPILERS may name others, as in COMPILERS="gcc-12 gcc-15 clang".
 exhaustive-bodies: $(ENVS)/test/.installed
@@ -29,6 +29,9 @@ exhaustive-bodies: $(ENVS)/test/.installed
 
 exhaustive-kernels: $(ENVS)/test/.installed
 	$(call in,test) python tests/lang/exhaustive.py $(COMPILERS)
+
+exhaustive-schedules: $(ENVS)/test/.installed
+	$(call in,test) python tests/replay/schedules.py
 
 test-interop: $(ENVS)/interop/.installed
 	$(call in,interop) pytest tests/interop

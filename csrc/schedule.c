@@ -83,7 +83,7 @@ static void run_step(rlx_schedule *schedule, rlx_watch *watch, rlx_replayed *don
     int64_t reached = 0, groups = schedule->plan.count > 1 ? schedule->plan.count : 0;
     for (int64_t k = 0; k < groups && !done->status; k++) {
         rlx_group *group = &schedule->plan.groups[k];
-        if (!rlx_may_tile(group) && !schedule->forced_tiles) continue;
+        if (schedule->forced_tiles ? !group->lanes : !rlx_may_tile(group)) continue;
         run_ops(schedule, reached, group->first, watch, done);
         if (!done->status) run_group(schedule, group, watch, done);
         reached = group->first + group->count;

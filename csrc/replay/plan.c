@@ -83,23 +83,44 @@ static rlx_span span_of(const rlx_op *op, const rlx_operand *operand, int64_t sw
 
 static int may_divide(const rlx_op *op) { return op->kind != RLX_OP_KERNEL || op->call.parts; }
 
-/* Makes the op's sweep as short as other ops' sweeps of the same memory, and leaves its own for them. This only chooses
- * among sweeps that are right, and the groups check whether they agree. */
-static void match_sweep(rlx_spans *known, const rlx_op *op, int64_t *sweep) {
-    if (!op->lanes || !may_divide(op)) return;
-    if (!*sweep) *sweep = longest_sweep(op);
+static void shorten(const rlx_op *op, int64_t *sweep, int64_t parts, int64_t unit) {
+    if (parts && parts <= (*sweep - 1) / unit && can_sweep(op, parts * unit)) *sweep = parts * unit;
+}
+
+/* Makes the op's sweep as short as other ops' sweeps of the same memory, and leaves its own for them. */
+static void match_sweep(rlx_spans *swept, const rlx_spans *written, const rlx_op *op, int64_t *sweep) {
     if (op->kind != RLX_OP_RESET_LANES) EACH_OPERAND(operand, op) {
         rlx_part part = part_of(op, operand);
         rlx_span span = span_of(op, operand, *sweep);
-        const rlx_span *other = part.count ? rlx_spans_find(known, &span) : NULL;
-        int64_t parts = other && other->division.period % (part.bits / 8) == 0 ? other->division.period / (part.bits / 8) : 0;
-        if (parts && parts <= (*sweep - 1) / part.unit && can_sweep(op, parts * part.unit)) *sweep = parts * part.unit;
+        if (!part.count) continue;
+        if (!span.division.period && rlx_spans_find(written, &span)) shorten(op, sweep, part.count, part.unit);
+        const rlx_span *other = rlx_spans_find(swept, &span);
+        int64_t period = other ? other->division.period : 0, part_bytes = part.bits / 8;
+        if (period % part_bytes == 0) shorten(op, sweep, period / part_bytes, part.unit);
     }
     EACH_OPERAND(operand, op) {
         rlx_span span = span_of(op, operand, *sweep);
         int64_t period = span.division.accumulation ? 0 : span.division.period;
-        if (period && period < operand->bytes && operand->bytes % period == 0) rlx_spans_note(known, span);
+        if (period && period < operand->bytes && operand->bytes % period == 0) rlx_spans_note(swept, span);
     }
+}
+
+/* Leaves each in its member's `per_lane`. This only chooses among sweeps that are right for each op alone, and the
+ * groups check whether they agree. */
+static int choose_sweeps(rlx_member *members, rlx_op *const *ops, int64_t count) {
+    rlx_spans swept = {0}, written = {0};
+    for (int64_t k = 0; k < count; k++) {
+        if (!ops[k]->lanes || !may_divide(ops[k])) continue;
+        members[k].per_lane = longest_sweep(ops[k]);
+        EACH_OPERAND(operand, ops[k])
+            if (is_written(operand)) rlx_spans_note(&written, span_of(ops[k], operand, members[k].per_lane));
+    }
+    for (int64_t turn = 0; turn < 2 * count; turn++) { /* forward and back */
+        int64_t k = turn < count ? turn : 2 * count - 1 - turn;
+        if (members[k].per_lane) match_sweep(&swept, &written, ops[k], &members[k].per_lane);
+    }
+    rlx_spans_clear(&swept), rlx_spans_clear(&written);
+    return -(swept.is_out_of_memory || written.is_out_of_memory);
 }
 
 typedef struct {
@@ -127,7 +148,7 @@ static rlx_ending consider(const rlx_op *op, int is_cuda, candidate *c) {
     if (op->kind == RLX_OP_KERNEL && op->call.code->is_unbounded) least = larger(least, LEAST_HEAVY_LANES);
     if (op->kind == RLX_OP_KERNEL && c->lanes < rlx_smaller(rlx_smaller(least, c->sweep), LEAST_HEAVY_LANES))
         return ending(RLX_TOO_WIDE, -1);
-    c->least_lanes = rlx_smaller(least, c->lanes);
+    c->least_lanes = rlx_smaller(least, (c->lanes + 1) / 2); /* packed values come in pairs */
     EACH_OPERAND(operand, op) { /* an input with few parts counts as shared */
         rlx_part part = part_of(op, operand);
         int64_t lanes = fits(part, c->sweep) ? gcd(c->lanes, c->sweep / part.unit) : 0;
@@ -191,6 +212,7 @@ static int add_group(rlx_plan *plan, rlx_op *const *ops, const growing *g, rlx_e
         const rlx_op *op = ops[k];
         int64_t sweep = plan->members[k].per_lane, per_lane = sweep / group->lanes;
         plan->members[k] = (rlx_member){sweep ? op->lanes / sweep : 0, per_lane, scratch, copies};
+        group->calls += plan->members[k].sweeps;
         scratch += scratch_of(op), copies += copies_of(op);
         int64_t best = larger(LINE_LANES, op->kind == RLX_OP_KERNEL ? op->call.code->lane_multiple : 0);
         group->granule = larger(group->granule, rlx_lane_multiple(op) / gcd(rlx_lane_multiple(op), per_lane));
@@ -221,12 +243,8 @@ static int form_groups(rlx_plan *plan, rlx_spans *spans, rlx_op *const *ops, int
 int rlx_plan_groups(rlx_plan *plan, rlx_op **ops, int64_t count, int is_cuda) {
     rlx_spans spans = {0};
     *plan = (rlx_plan){.members = calloc((size_t)count + 1, sizeof *plan->members)};
-    if (!plan->members) return -1;
-    for (int64_t k = 0; k < 2 * count; k++) { /* forward and back */
-        int64_t position = k < count ? k : 2 * count - 1 - k;
-        match_sweep(&spans, ops[position], &plan->members[position].per_lane);
-    }
-    int has_failed = form_groups(plan, &spans, ops, count, is_cuda) || spans.is_out_of_memory;
+    int has_failed = !plan->members || choose_sweeps(plan->members, ops, count) ||
+                     form_groups(plan, &spans, ops, count, is_cuda) || spans.is_out_of_memory;
     rlx_spans_clear(&spans);
     if (has_failed) rlx_plan_free(plan);
     return -has_failed;

@@ -31,6 +31,7 @@ typedef struct {
     int64_t lanes;        /* 0 if it has no work, or is one op that must run whole */
     rlx_ending ending;    /* why that op must, or else why the next is not in the group. RLX_LAST if it runs whole */
     int64_t granule, best_granule; /* powers of two: a tile must begin at a multiple of one, and should of the other */
+    int64_t calls;                 /* that take a tile through a step: one for each sweep */
     int64_t live_bytes;            /* what all the tiles together would keep in the cache */
     int64_t scratch_bytes, copy_bytes; /* for each step, and for each thread */
     int is_reusing;                    /* its ops touch much of the same memory */

@@ -79,21 +79,20 @@ static int64_t clamped(float wanted, int64_t least, int64_t most) {
 
 static rlx_tiling best_tiling(const rlx_group *group, int64_t steps, int64_t now) {
     const rlx_tiling none = {0};
-    float step_ns = rlx_pace_predict(&group->pace, 1), all_ns = step_ns * (float)steps, ops = (float)group->count;
+    float step_ns = rlx_pace_predict(&group->pace, 1), all_ns = step_ns * (float)steps, calls = (float)group->calls;
     int is_reused = steps > 1 || group->is_reusing, wants_cache = is_reused && group->live_bytes > CACHE_BYTES;
     if (!step_ns || (!is_reused && group->live_bytes >= RLX_PARALLEL_BYTES)) return none; /* those ops can stream */
-    int64_t threads = clamped(step_ns / (ops * LEAST_CALL_NS + LEAST_STEP_NS), 1, RLX_MAX_THREADS);
-    if (threads > 1) threads = rlx_smaller(threads, rlx_threads_for(all_ns, now));
+    int64_t wanted = rlx_threads_for(all_ns, now), granule = group->best_granule;
+    int64_t threads = clamped(step_ns / (calls * LEAST_CALL_NS + LEAST_STEP_NS), 1, wanted);
     while ((float)(group->copy_bytes / COPY_BYTES_PER_NS * threads * (threads - 1)) > all_ns) threads--;
-    int64_t granule = group->best_granule;
-    while (granule > group->granule && granule * threads * TILES_PER_THREAD > 2 * group->lanes) granule /= 2;
+    while (granule > group->granule && granule * threads > group->lanes) granule /= 2;
     int64_t granules = rlx_divide_up(group->lanes, granule);
-    if (granules < threads && step_ns >= 2 * RLX_LONG_NS) return none; /* an op alone can be shared out more finely */
     threads = rlx_smaller(threads, granules);
+    if (2 * threads <= wanted && step_ns >= RLX_LONG_NS * (float)group->count) return none; /* each op can use more */
     if (threads == 1 && !wants_cache) return none;
     int64_t each = rlx_divide_up(group->live_bytes, TILE_BYTES * threads);
     if (threads > 1 && each < TILES_PER_THREAD) each = TILES_PER_THREAD;
-    each = clamped(step_ns / (ops * GOOD_CALL_NS * (float)threads), 1, each);
+    each = clamped(step_ns / (calls * GOOD_CALL_NS * (float)threads), 1, each);
     return (rlx_tiling){steps, threads * rlx_smaller(each, granules / threads), granule, (int)threads};
 }
 

@@ -1,30 +1,16 @@
-import platform
 import re
 import zlib
-from pathlib import Path
 
 import cartpole
 import numpy as np
 import pytest
-from cartpole import MAX_STEPS, POLICY, STEP, CartPoles
+from cartpole import MAX_STEPS, CartPoles
 
 import rlxbuf as rb
-from rlxbuf.kernel._codegen import body_for_cpu
-from rlxbuf.kernel._text import Text
-from rlxbuf.toolchain._cc import assembly
 
 
 def read(buffer):
     return buffer.to_host(copy=True).numpy()
-
-
-def captured(envs, device):
-    policy = POLICY.compile(device)
-    with rb.capture(device) as tick:
-        policy.run(envs.state, envs.action)
-        envs.step()
-        envs.reset(envs.done)
-    return tick
 
 
 def test_every_step_matches_gymnasium(device):
@@ -79,8 +65,8 @@ def test_starts_fill_the_range_and_depend_only_on_seed_and_lane(device):
 
 def test_cuda_equals_the_cpu_with_one_graph_and_no_transfer_or_allocation(cuda):
     host, card = CartPoles(37, "cpu", seed=5), CartPoles(37, cuda, seed=5)
-    captured(host, "cpu").replay(MAX_STEPS + 20)
-    before, tick = rb.stats(), captured(card, cuda)
+    host.record_tick().replay(MAX_STEPS + 20)
+    tick, before = card.record_tick(), rb.stats()
     for _ in range(MAX_STEPS + 20):
         tick.replay()
     rb.synchronize(cuda)
@@ -95,7 +81,7 @@ def test_cuda_equals_the_cpu_with_one_graph_and_no_transfer_or_allocation(cuda):
 
 def test_demo_prints_its_figures_and_allocates_nothing(figures, device):
     envs = CartPoles(9, seed=2)
-    captured(envs, "cpu").replay(MAX_STEPS)
+    envs.record_tick().replay(MAX_STEPS)
     printed = figures(cartpole, "--device", device, "--envs", 9, "--steps", MAX_STEPS, "--seed", 2)
     assert (printed["allocations in the loop"], printed["bytes transferred"]) == ("0", "0")
     assert int(printed["episodes finished"]) == read(envs.episodes).sum() >= 9
@@ -136,10 +122,12 @@ def test_bytes_per_env_counts_every_buffer():
     assert sum(buffer.nbytes for buffer in buffers if buffer.shape[-1] == 3) == 3 * cartpole.BYTES_PER_ENV
 
 
-@pytest.mark.parametrize("level", ["", "avx2"])
-def test_the_step_body_vectorises(monkeypatch, level):
-    if platform.system() != "Linux" or not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split()):
-        pytest.skip("needs AVX2 and FMA")
-    monkeypatch.setenv("RLXBUF_SIMD", level)
-    # The division comes after the sine and cosine, so a wide one shows that the whole loop is vector code.
-    assert re.search(r"vdivps\s.*%[yz]mm", assembly(body_for_cpu(STEP, Text(STEP.body, "")), what="the step"))
+def test_the_step_is_one_group_with_the_bits_of_its_ops(threads):
+    threads(3)
+    fused, plain = CartPoles(20_000), CartPoles(20_000)
+    tick = fused.record_tick()
+    tick.replay(250), plain.record_tick(fuse=False).replay(250)
+    assert "It is the whole step" in tick.explain()
+    assert read(plain.episodes).any()
+    for name in ("state", "fresh", "final", "age", "episodes"):
+        assert read(getattr(fused, name)).tobytes() == read(getattr(plain, name)).tobytes(), name
