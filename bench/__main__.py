@@ -10,7 +10,7 @@ from pathlib import Path
 if not __package__:  # `python bench` measures the installed rlxbuf, so the checkout comes last on the path
     sys.path[:] = [*sys.path[1:], str(Path(__file__).resolve().parent.parent)]
 
-from bench.peers import CACHE, MODULES, Peers, use_one_thread
+from bench.peers import CACHE, MODULES, Peers, pin, use_one_thread
 from bench.results import Result, Row, measure
 from bench.runs import RecordedPeers, medians, run_apart
 from bench.timing import FULL, QUICK, Effort
@@ -39,6 +39,7 @@ def run(rows: list[Row], peers: Peers, effort: Effort, verbose: bool) -> tuple[l
     results, failed = [], []
     for number, row in enumerate(rows, 1):
         print(f"[{number}/{len(rows)}] {title(row)} ... ", end="", file=sys.stderr, flush=True)
+        pin(row.cores)
         try:
             result = measure(row, peers, effort)
         except Exception:
@@ -79,7 +80,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be at least 1")
-    use_one_thread()
+    if options.runs == 1:  # the other runs would inherit the pinning
+        use_one_thread()
     os.environ.setdefault("RLXBUF_CACHE_DIR", str(CACHE / "rlxbuf"))
     from bench.rows import ROWS  # NumPy and rlxbuf read the environment as they load
 

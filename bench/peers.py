@@ -24,6 +24,7 @@ MODULES = {
     "ctypes": "ctypes",
     "memoryview": "builtins",
 }
+CORES = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
 
 
 def use_one_thread() -> None:
@@ -32,8 +33,12 @@ def use_one_thread() -> None:
         os.environ[f"{library}_NUM_THREADS"] = "1"
     os.environ["JAX_PLATFORMS"] = "cpu"
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
-    if sys.platform == "linux":
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    pin(1)
+
+
+def pin(cores: int) -> None:
+    if CORES:
+        os.sched_setaffinity(0, CORES[-cores:])
 
 
 class Peers:

@@ -58,7 +58,7 @@ def cells(result: Result) -> list[str]:
 
 def table(results: Sequence[Result], peers: Peers, effort: Effort) -> str:
     notes = [
-        "Ratio: the peer's time divided by ours, on one thread.",
+        "Ratio: the peer's time divided by ours, on one thread unless a row says otherwise.",
         ", ".join([machine_text(), *(f"{name} {version}" for name, version in peers.versions().items())]) + ".",
     ]
     if peers.missing:

@@ -13,6 +13,7 @@ class Row:
     group: str
     work: str
     build: Callable[[Peers], Iterable[Contender]]  # ours first; none at all where a missing peer supplies the input
+    cores: int = 1
 
 
 @dataclass(frozen=True)

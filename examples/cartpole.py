@@ -134,7 +134,11 @@ def main() -> None:
     seconds, after = time.perf_counter() - start, rb.stats()
 
     moved = after.bytes_to_device + after.bytes_to_host - before.bytes_to_device - before.bytes_to_host
-    where = f"cpu ({rb.simd_level()}, up to {rb.get_num_threads()} threads)" if options.device == "cpu" else rb.Device(options.device).name
+    where = (
+        f"cpu ({rb.simd_level()}, up to {rb.get_num_threads()} threads)"
+        if options.device == "cpu"
+        else rb.Device(options.device).name
+    )
     print(f"{options.envs:,} CartPoles, {options.steps:,} steps on {where}")
     print(f"steps per second:        {options.envs * options.steps / seconds:,.0f}")
     print(f"time per batched step:   {seconds / options.steps * 1e6:.2f} us")

@@ -4,6 +4,6 @@ Each contender gets its function as a local name, and a method by its attribute,
 A peer that has several good forms enters with each, as "peer, form".
 """
 
-from bench.rows import calls, cartpole, casts, kernels, memory, resets, startup
+from bench.rows import calls, cartpole, casts, kernels, memory, replay, resets, startup
 
-ROWS = [*memory.ROWS, *calls.ROWS, *resets.ROWS, *cartpole.ROWS, *kernels.ROWS, *startup.ROWS, *casts.ROWS]
+ROWS = [row for rows in (memory, calls, resets, cartpole, kernels, replay, startup, casts) for row in rows.ROWS]

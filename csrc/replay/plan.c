@@ -207,7 +207,7 @@ static int add_group(rlx_plan *plan, rlx_op *const *ops, const growing *g, rlx_e
     *group = g->group;
     group->ending = why, group->granule = 1, group->best_granule = 1;
     group->live_bytes = rlx_smaller(g->own_bytes, LIVE_OPS * g->largest_op_bytes);
-    group->is_reusing = 4 * g->bytes_again >= g->bytes_once;
+    group->passes = 1 + (float)g->bytes_again / (float)(rlx_smaller(g->bytes_once, group->live_bytes) + 1);
     for (int64_t k = group->first, scratch = 0, copies = 0; group->lanes && k < group->first + group->count; k++) {
         const rlx_op *op = ops[k];
         int64_t sweep = plan->members[k].per_lane, per_lane = sweep / group->lanes;

@@ -34,7 +34,7 @@ typedef struct {
     int64_t calls;                 /* that take a tile through a step: one for each sweep */
     int64_t live_bytes;            /* what all the tiles together would keep in the cache */
     int64_t scratch_bytes, copy_bytes; /* for each step, and for each thread */
-    int is_reusing;                    /* its ops touch much of the same memory */
+    float passes;                      /* how often a step touches each of the live bytes */
     int is_unbounded;
     rlx_pace pace; /* of one step on one thread */
 } rlx_group;

@@ -11,7 +11,8 @@
 
 enum {
     CACHE_BYTES = 512 << 10, /* a group that is no larger stays in the second-level cache without tiles */
-    TILE_BYTES = 128 << 10,
+    MANY_PASSES = 4,         /* with fewer, the last-level cache does as well */
+    TILE_BYTES = 256 << 10,
     GOOD_CALL_NS = 500, /* for one op on one tile, so that starting it costs little */
     LEAST_CALL_NS = 100,
     LEAST_STEP_NS = 600, /* for a thread, whose first and last cache lines may be its neighbours' too */
@@ -77,12 +78,15 @@ static int64_t clamped(float wanted, int64_t least, int64_t most) {
     return wanted >= (float)most ? most : wanted > (float)least ? (int64_t)wanted : least;
 }
 
-static rlx_tiling best_tiling(const rlx_group *group, int64_t steps, int64_t now) {
+static rlx_tiling best_tiling(const rlx_group *group, int is_whole_step, int64_t steps, int64_t now) {
     const rlx_tiling none = {0};
     float step_ns = rlx_pace_predict(&group->pace, 1), all_ns = step_ns * (float)steps, calls = (float)group->calls;
-    int is_reused = steps > 1 || group->is_reusing, wants_cache = is_reused && group->live_bytes > CACHE_BYTES;
-    if (!step_ns || (!is_reused && group->live_bytes >= RLX_PARALLEL_BYTES)) return none; /* those ops can stream */
-    int64_t wanted = rlx_threads_for(all_ns, now), granule = group->best_granule;
+    float passes = group->passes * (float)steps;
+    int is_in_memory = group->live_bytes >= RLX_PARALLEL_BYTES;
+    int wants_cache = is_in_memory || (group->live_bytes > CACHE_BYTES && passes >= MANY_PASSES);
+    if (!step_ns || (is_in_memory && passes < 1.25f)) return none; /* ops on their own can store past the cache */
+    /* The step's other ops would fetch the data back from the workers' caches, which takes longer than short work. */
+    int64_t wanted = is_whole_step || all_ns >= RLX_LONG_NS ? rlx_threads_for(all_ns, now) : 1, granule = group->best_granule;
     int64_t threads = clamped(step_ns / (calls * LEAST_CALL_NS + LEAST_STEP_NS), 1, wanted);
     while ((float)(group->copy_bytes / COPY_BYTES_PER_NS * threads * (threads - 1)) > all_ns) threads--;
     while (granule > group->granule && granule * threads > group->lanes) granule /= 2;
@@ -90,9 +94,10 @@ static rlx_tiling best_tiling(const rlx_group *group, int64_t steps, int64_t now
     threads = rlx_smaller(threads, granules);
     if (2 * threads <= wanted && step_ns >= RLX_LONG_NS * (float)group->count) return none; /* each op can use more */
     if (threads == 1 && !wants_cache) return none;
-    int64_t each = rlx_divide_up(group->live_bytes, TILE_BYTES * threads);
-    if (threads > 1 && each < TILES_PER_THREAD) each = TILES_PER_THREAD;
-    each = clamped(step_ns / (calls * GOOD_CALL_NS * (float)threads), 1, each);
+    float call_ns = step_ns / (calls * (float)threads);
+    int64_t each = clamped(call_ns / GOOD_CALL_NS, 1, rlx_divide_up(group->live_bytes + 1, TILE_BYTES * threads));
+    /* Cores differ in speed, and a quick one can only help with whole tiles. */
+    if (threads > 1 && each < TILES_PER_THREAD) each = clamped(call_ns / (2 * LEAST_CALL_NS), each, TILES_PER_THREAD);
     return (rlx_tiling){steps, threads * rlx_smaller(each, granules / threads), granule, (int)threads};
 }
 
@@ -100,7 +105,7 @@ rlx_tiling rlx_choose_tiling(rlx_schedule *schedule, const rlx_group *group, int
     steps = rlx_smaller(steps, rlx_smaller(MOST_STEPS, 1 + MOST_SCRATCH_BYTES / (group->scratch_bytes + 1)));
     rlx_tiling t = {steps, rlx_smaller(schedule->forced_tiles, rlx_divide_up(group->lanes, group->granule)), group->granule, 1};
     if (t.tiles) t.threads = (int)rlx_smaller(t.tiles, rlx_num_threads());
-    else t = best_tiling(group, steps, now);
+    else t = best_tiling(group, schedule->plan.count == 1, steps, now);
     if (t.tiles && !reserve(schedule, group, t)) t.tiles = 0;
     return t;
 }

@@ -205,7 +205,10 @@ class _Cuda(Warps):
 
     def _add_sum(self, number: int, warps: str) -> None:
         code, each = self.code, self.code.sums[number]
-        blocks, size = f"({self.size(product(code.over))} + {code.sum_block - 1}) / {code.sum_block}", self.size(each.size)
+        blocks, size = (
+            f"({self.size(product(code.over))} + {code.sum_block - 1}) / {code.sum_block}",
+            self.size(each.size),
+        )
         with self.braces(f"for (i64 k = thread / 32; k < {size}; k += {warps})"):
             self.line(f"const {each.memory.type} total = rlx_warp_sum(sums{number} + k, {blocks}, {size});")
             with self.braces("if (thread % 32 == 0)"):

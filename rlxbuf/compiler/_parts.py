@@ -85,7 +85,10 @@ def _part(digits: set[Digit], over: list[int], shape: list[int], bits: int, dims
     for digit in sorted(digits, key=lambda each: (each.lane, -each.divisor, each.axis)):
         place = sum(factor * math.prod(map(dims.__getitem__, names)) for factor, names in digit.place)
         count, rest = divmod(over[digit.lane], digit.divisor)
-        width, unit = place * math.prod(shape[digit.axis + 1 :]) * bits, digit.divisor * math.prod(over[digit.lane + 1 :])
+        width, unit = (
+            place * math.prod(shape[digit.axis + 1 :]) * bits,
+            digit.divisor * math.prod(over[digit.lane + 1 :]),
+        )
         if rest or not unit or not 0 < width * count < 1 << 62:
             continue
         if shape[digit.axis] % (place * count) and math.prod(shape[: digit.axis]) > 1:

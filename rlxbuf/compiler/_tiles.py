@@ -143,8 +143,9 @@ class Tiles:
                 straight.append(statement)
                 continue
             if statement.op == "if":
-                out.line(f"{out.declare('int', 'listed')} = 0;")
                 self._phase([*straight, statement])
+                places = out.declare("i32", "list", "RLX_TILE + 16")
+                out.line(f"{out.declare('int', 'listed')} = rlx_list({places}, taken, last - first);")
                 self._rare_phase(statement)
             else:
                 self._phase(straight)
@@ -205,10 +206,10 @@ class Tiles:
                 if statement in self._gates:
                     vectors.narrow(vectors.vector(statement.args[0]))
                 else:
-                    self._list(vectors, statement)
+                    self._note(vectors, statement)
 
-    def _list(self, vectors: Vectors, branch: Statement) -> None:
-        """Runs the common side of the branch, and lists the lanes that take the other."""
+    def _note(self, vectors: Vectors, branch: Statement) -> None:
+        """Runs the common side of the branch, and notes the lanes that take the other."""
         out, side, test = self.out, self._rare_side(branch) or 0, vectors.vector(branch.args[0])
         test, taken = (
             f"m_not({test})" if side else test,
@@ -216,8 +217,6 @@ class Tiles:
         )
         vectors.branch(branch, not side)
         out.line(f"{taken} = {vectors.mask} & {test};")
-        places = out.declare("i32", "list", "RLX_TILE + W")
-        out.line(f"listed += rlx_list({places} + listed, {taken}, {vectors.lane} - first);")
         if branch.blocks[side][-1].op == "return":
             vectors.narrow(f"m_not({test})")
 

@@ -22,5 +22,7 @@ def group_source(kinds: tuple[Any, ...]) -> str:
         ("void rlx_add_totals(const rlx_turn &turn)", "totals(turn)", ""),
     ):  # fmt: skip
         cases = "".join(f"    case {k}: return kind_{k}::{call};\n" for k in range(1, len(kinds) + 1))
-        parts.append(f"RLX_INLINE {head} {{\n    switch (turn.task->kind) {{\n{cases}    }}\n    return {otherwise};\n}}")
+        parts.append(
+            f"RLX_INLINE {head} {{\n    switch (turn.task->kind) {{\n{cases}    }}\n    return {otherwise};\n}}"
+        )
     return "\n".join(parts)

@@ -123,7 +123,12 @@ class Maker:
         if r.random() < 0.7:
             return partial(self.whole(1)[0][0].fill, r.choice([0, r.randrange(1 << 30)]))
         triple = rb.struct("Triple", values=(rb.i32, 3))
-        choices = [("rows", triple, ((1, 2, 3),)), ("rows", triple, ((0, 0, 0),)), ("bytes", rb.u4, 5), ("bytes", rb.u8, 1)]
+        choices = [
+            ("rows", triple, ((1, 2, 3),)),
+            ("rows", triple, ((0, 0, 0),)),
+            ("bytes", rb.u4, 5),
+            ("bytes", rb.u8, 1),
+        ]
         use, dtype, value = r.choice(choices)
         return partial(self.view(use, dtype, self.n).fill, value)
 

@@ -165,21 +165,29 @@ RLX_SUM(f32, i32) RLX_SUM(f64, i64)
 RLX_ARGMAX(f32, i32) RLX_ARGMAX(i32, i32) RLX_ARGMAX(u32, i32)
 RLX_ARGMAX(f64, i64) RLX_ARGMAX(i64, i64) RLX_ARGMAX(u64, i64)
 
-/* Appends the places of a mask to a list, each plus `first`, and returns how many they are. It may write W entries. */
-RLX_INLINE int rlx_list(i32 *list, vmask m, int first) {
+/* Lists the places of the masks of `lanes` lanes, and returns how many they are. It may write 16 entries more. A branch
+ * for each place would mispredict, so some are written whether or not they exist. */
+RLX_INLINE int rlx_list(i32 *list, vmask *masks, int lanes) {
+    int count = 0;
 #if W == 16
-    vi32_store(list, (vi32)_mm512_maskz_compress_epi32(m, (__m512i)(vi32_iota() + first)));
+    for (int first = 0; first < lanes; first += W) {
+        const vmask m = masks[first / W];
+        vi32_store(list + count, (vi32)_mm512_maskz_compress_epi32(m, (__m512i)(vi32_iota() + first)));
+        count += __builtin_popcount(m);
+    }
 #else
-    RLX_UNROLLED for (int part = 0; part < W; part += 4) {
-        typedef i32 four __attribute__((vector_size(16), aligned(4), may_alias));
-        static const i32 wide[16][4] = {{0}, {0}, {1}, {0, 1}, {2}, {0, 2}, {1, 2}, {0, 1, 2},
-                                        {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
-        const unsigned bits = m_bits(m) >> part & 15;
-        *(four *)list = *(const four *)wide[bits] + (first + part);
-        list += __builtin_popcount(bits);
+    for (int k = (lanes + W - 1) / W; k % (64 / W); k++) masks[k] = m_first(0);
+    for (int first = 0; first < lanes; first += 64) {
+        u64 bits = 0;
+        RLX_UNROLLED for (int k = 0; k < 64 / W; k++) bits |= (u64)m_bits(masks[first / W + k]) << k * W;
+        i32 *out = list + count;
+        count += __builtin_popcountll(bits);
+        do {
+            RLX_UNROLLED for (int k = 0; k < 6; k++, bits &= bits - 1) *out++ = first + __builtin_ctzll(bits | 1ull << 63);
+        } while (bits);
     }
 #endif
-    return __builtin_popcount(m_bits(m));
+    return count;
 }
 
 /* The truth values of some listed lanes, from a mask for each vector of a tile. */
