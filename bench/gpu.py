@@ -24,8 +24,10 @@ import ml_dtypes
 import numpy as np
 
 import rlxbuf as rb
+from rlxbuf import lang as rl
 
 ROUNDS = 15
+N = rl.Dim("n")
 ADD = rb.Program(
     "add", [rb.Out("c", rb.f32, "n"), rb.In("a", rb.f32, "n"), rb.In("b", rb.f32, "n")], body="c[i] = a[i] + b[i];"
 )
@@ -120,17 +122,24 @@ def kernel_call(rng, torch, cupy):
     return row
 
 
-def step_and_reset(rng, torch, cupy):
-    lanes = 4096 if torch else 8
+@rl.program(over=N)
+def advance(i: int, x: rl.InOut[rl.f32, N], v: rl.In[rl.f32, N], done: rl.Out[rl.bool, N]) -> None:
+    x[i] += 0.25 * v[i]
+    done[i] = x[i] > 1
+
+
+def step_and_reset(lanes, steps, target, rng, torch, cupy):
+    lanes = lanes if torch else 8
     start, speed = rng.random((2, lanes), np.float32) * np.float32([[1], [0.08]])
     start[0] = 1
     x, v = rb.array(start, device="cuda"), rb.array(speed, device="cuda")
     done, fields = rb.zeros(lanes, rb.bool, "cuda"), [rb.empty((lanes, 8), rb.f32, "cuda") for _ in range(5)]
-    params = [rb.InOut("x", rb.f32, "n"), rb.In("v", rb.f32, "n"), rb.Out("done", rb.bool, "n")]
-    kernel = rb.Program("step", params, body="x[i] += 0.25f * v[i]; done[i] = x[i] > 1;").compile("cuda")
-    with rb.capture("cuda") as step:
-        kernel.run(x, v, done)
-        rb.reset_lanes([x, *fields], 0, done)
+
+    def replays(fuse):
+        with rb.capture("cuda", fuse=fuse) as step:
+            advance(x, v, done)
+            rb.reset_lanes([x, *fields], 0, done)
+        return repeated(step.replay, steps)
 
     def prepare():
         x.copy_from(start)
@@ -138,11 +147,13 @@ def step_and_reset(rng, torch, cupy):
             each.fill(1)
 
     def verify():
-        moved = start + np.float32(0.25) * speed
-        kept = moved <= 1
-        return holds(x, moved * kept) and all(holds(each, np.ones((1, 8)) * kept[:, None]) for each in fields)
+        moved, kept = start, np.ones(lanes, bool)
+        for _ in range(steps):
+            moved = moved + np.float32(0.25) * speed
+            moved, kept = moved * (moved <= 1), kept & (moved <= 1)
+        return holds(x, moved) and all(holds(each, np.ones((1, 8)) * kept[:, None]) for each in fields)
 
-    row = Row(repeated(step.replay), prepare, verify, 1000)
+    row = Row(replays(True), prepare, verify, 1000 // steps, peers=[Peer("fuse=False", replays(False), 0.95)])
     if torch:
         tx, tv, tdone, *tensors = map(torch.from_dlpack, [x, v, done, *fields])
 
@@ -155,8 +166,9 @@ def step_and_reset(rng, torch, cupy):
         torch_step()  # a kernel's first use cannot be captured
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            torch_step()
-        row.peers.append(Peer("torch.cuda.graph", repeated(graph.replay), 2))
+            for _ in range(steps):
+                torch_step()
+        row.peers.append(Peer("torch.cuda.graph", repeated(graph.replay), target))
     return row
 
 
@@ -245,7 +257,9 @@ def pinned_transfer(uploads, rng, torch, cupy):
 
 ROWS = {
     "kernel.run, host time": kernel_call,
-    "step and six-field reset, 4096 lanes, replayed": step_and_reset,
+    "step and six-field reset, 4096 lanes, replayed": partial(step_and_reset, 4096, 1, 2),
+    "the same, 128 steps at once": partial(step_and_reset, 4096, 128, 10),
+    "the same, one step of 4 Mi lanes": partial(step_and_reset, 1 << 22, 1, None),
     "reset at 1% of 1 GiB": sparse_reset,
     "f32 to f16, 64 Mi": partial(cast, np.float16),
     "f32 to bf16, 64 Mi": partial(cast, ml_dtypes.bfloat16),

@@ -80,7 +80,8 @@ static void run_group(rlx_schedule *schedule, rlx_group *group, rlx_watch *watch
 
 /* A step that is one group gets here only if tiles would not pay. */
 static void run_step(rlx_schedule *schedule, rlx_watch *watch, rlx_replayed *done) {
-    int64_t reached = 0, groups = schedule->plan.count > 1 ? schedule->plan.count : 0;
+    int is_long = rlx_pace_predict(&schedule->pace, 1) >= RLX_LONG_NS / 2 || schedule->forced_tiles;
+    int64_t reached = 0, groups = is_long && schedule->plan.count > 1 ? schedule->plan.count : 0;
     for (int64_t k = 0; k < groups && !done->status; k++) {
         rlx_group *group = &schedule->plan.groups[k];
         if (schedule->forced_tiles ? !group->lanes : !rlx_may_tile(group)) continue;
@@ -123,7 +124,8 @@ static void run_timed(rlx_schedule *schedule, int64_t times, rlx_watch *watch, r
     int64_t most_steps = whole && whole->is_unbounded ? 1 : INT64_MAX;
     for (int64_t start = rlx_now_ns(), now = start;;) {
         int64_t first = done->steps, before = now, left = times - first;
-        rlx_tiling tiling = whole ? rlx_choose_tiling(schedule, whole, rlx_smaller(left, most_steps), now) : (rlx_tiling){0};
+        rlx_tiling tiling = {0};
+        if (whole) tiling = rlx_choose_tiling(schedule, whole, rlx_smaller(left, most_steps), now);
         if (tiling.tiles) {
             *done = rlx_run_tiles(schedule, whole, tiling, watch);
             done->steps += first;

@@ -19,7 +19,7 @@ enum {
     CHILDREN = 4,
     SPIN_NS = 50000, /* about what a sleep and a wake-up cost */
     SPINS_BETWEEN_YIELDS = 64,
-    NS_FOR_AWAKE_THREAD = 6000,
+    NS_FOR_AWAKE_THREAD = 10000,
     SLEEP_NS = 10000000, /* between checks for Ctrl-C */
     WORKER_STACK_BYTES = 8 << 20,
 };

@@ -24,7 +24,7 @@ typedef struct {
     const rlx_schedule *schedule;
     const rlx_cuda_fused *fused; /* in order */
     int64_t fused_count;
-    void *seal, *record, *steps; /* if the ops can fail: the kernel of portable/cuda/seal.cu, and two of its arguments */
+    void *seal, *record, *steps; /* if an op can fail: the kernel of portable/cuda/seal.cu, and two arguments */
 } rlx_cuda_replay;
 
 /* One executable graph that runs a step. On failure nothing is left to destroy. */

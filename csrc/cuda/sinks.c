@@ -53,7 +53,8 @@ static int add_launch(rlx_cuda_sink *sink, const rlx_cu_kernel_node *node) {
 
 static int lower_fused(const rlx_cuda_fused *fused, int steps, rlx_cuda_sink *sink) {
     rlx_group_launch group = fused->params;
-    rlx_launch last = {fused->record, (uint64_t)fused->reporter << RLX_TICKET_REPORTER | sink->serial, fused->scratch, 0};
+    uint64_t ticket = (uint64_t)fused->reporter << RLX_TICKET_REPORTER | sink->serial;
+    rlx_launch last = {fused->record, ticket, fused->scratch, 0};
     void *params[] = {&group, &last};
     unsigned blocks = (unsigned)rlx_divide_up(group.lanes, group.tile);
     group.steps = steps;

@@ -4,6 +4,7 @@
  * greatest common divisor of what its ops can tell apart. */
 #include "replay/plan.h"
 
+#include "cpu.h"
 #include "portable/cuda/group_launch.h"
 #include "replay/spans.h"
 
@@ -60,7 +61,8 @@ static int misfit(const rlx_op *op, int64_t sweep) {
 }
 
 static int can_sweep(const rlx_op *op, int64_t sweep) {
-    return op->lanes % sweep == 0 && (sweep == op->lanes || sweep % rlx_lane_multiple(op) == 0) && misfit(op, sweep) < 0;
+    int ends_well = sweep == op->lanes || (op->lanes % sweep == 0 && sweep % rlx_lane_multiple(op) == 0);
+    return ends_well && misfit(op, sweep) < 0;
 }
 
 static int64_t longest_sweep(const rlx_op *op) {
@@ -74,7 +76,7 @@ static int64_t longest_sweep(const rlx_op *op) {
 
 static rlx_span span_of(const rlx_op *op, const rlx_operand *operand, int64_t sweep) {
     rlx_part part = part_of(op, operand);
-    int64_t period = part.accumulation ? part.bits / 8 : fits(part, sweep) ? sweep / part.unit * (part.bits / 8) : 0;
+    int64_t period = (part.accumulation ? 1 : fits(part, sweep) ? sweep / part.unit : 0) * (part.bits / 8);
     uintptr_t begin = (uintptr_t)operand->data;
     rlx_division division = {period, period ? (int64_t)(begin % (uint64_t)period) : 0, part.accumulation};
     return (rlx_span){begin, begin + (uintptr_t)operand->bytes, division, is_written(operand),
@@ -182,6 +184,9 @@ static rlx_ending join(growing *so_far, rlx_spans *spans, const rlx_op *op, cand
         } else {
             g.own_bytes += added, bytes += operand->bytes;
             g.bytes_once += added, g.bytes_again += operand->bytes - added;
+            g.group.rows += added / span.division.period;
+            /* Alone, the op would not have read those lines before it wrote them. */
+            if (op->kind != RLX_OP_KERNEL && span.is_written && added >= RLX_STREAM_BYTES) g.bytes_again -= added;
         }
     }
     g.group.lanes = gcd(g.group.lanes, c.lanes), g.least_lanes = larger(g.least_lanes, c.least_lanes);
@@ -207,7 +212,7 @@ static int add_group(rlx_plan *plan, rlx_op *const *ops, const growing *g, rlx_e
     *group = g->group;
     group->ending = why, group->granule = 1, group->best_granule = 1;
     group->live_bytes = rlx_smaller(g->own_bytes, LIVE_OPS * g->largest_op_bytes);
-    group->passes = 1 + (float)g->bytes_again / (float)(rlx_smaller(g->bytes_once, group->live_bytes) + 1);
+    group->passes = 1 + (float)larger(g->bytes_again, 0) / (float)(rlx_smaller(g->bytes_once, group->live_bytes) + 1);
     for (int64_t k = group->first, scratch = 0, copies = 0; group->lanes && k < group->first + group->count; k++) {
         const rlx_op *op = ops[k];
         int64_t sweep = plan->members[k].per_lane, per_lane = sweep / group->lanes;

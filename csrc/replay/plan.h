@@ -32,6 +32,7 @@ typedef struct {
     rlx_ending ending;    /* why that op must, or else why the next is not in the group. RLX_LAST if it runs whole */
     int64_t granule, best_granule; /* powers of two: a tile must begin at a multiple of one, and should of the other */
     int64_t calls;                 /* that take a tile through a step: one for each sweep */
+    int64_t rows;                  /* of memory, which each tile has a piece of */
     int64_t live_bytes;            /* what all the tiles together would keep in the cache */
     int64_t scratch_bytes, copy_bytes; /* for each step, and for each thread */
     float passes;                      /* how often a step touches each of the live bytes */

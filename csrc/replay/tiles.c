@@ -16,6 +16,7 @@ enum {
     GOOD_CALL_NS = 500, /* for one op on one tile, so that starting it costs little */
     LEAST_CALL_NS = 100,
     LEAST_STEP_NS = 600, /* for a thread, whose first and last cache lines may be its neighbours' too */
+    ROW_NS = 1200,
     TILES_PER_THREAD = 4,
     NEIGHBOURS = 8,
     BATCH_NS = 100000000,
@@ -66,7 +67,8 @@ int rlx_may_tile(const rlx_group *group) {
 }
 
 static int reserve(rlx_schedule *schedule, const rlx_group *group, rlx_tiling t) {
-    int64_t bytes = t.threads * ((int64_t)sizeof(seat) + apart(group->copy_bytes)) + apart(t.steps * group->scratch_bytes);
+    int64_t for_thread = (int64_t)sizeof(seat) + apart(group->copy_bytes);
+    int64_t bytes = t.threads * for_thread + apart(t.steps * group->scratch_bytes);
     if (bytes <= schedule->workspace_bytes) return 1;
     free(schedule->workspace);
     schedule->workspace = aligned_alloc(RLX_APART_BYTES, (size_t)bytes);
@@ -85,8 +87,9 @@ static rlx_tiling best_tiling(const rlx_group *group, int is_whole_step, int64_t
     int is_in_memory = group->live_bytes >= RLX_PARALLEL_BYTES;
     int wants_cache = is_in_memory || (group->live_bytes > CACHE_BYTES && passes >= MANY_PASSES);
     if (!step_ns || (is_in_memory && passes < 1.25f)) return none; /* ops on their own can store past the cache */
-    /* The step's other ops would fetch the data back from the workers' caches, which takes longer than short work. */
-    int64_t wanted = is_whole_step || all_ns >= RLX_LONG_NS ? rlx_threads_for(all_ns, now) : 1, granule = group->best_granule;
+    /* Lines move between caches where the threads' pieces meet, and all of them do if the step has other ops. */
+    int is_worth_sharing = all_ns >= (float)group->rows * ROW_NS && (is_whole_step || all_ns >= RLX_LONG_NS);
+    int64_t wanted = is_worth_sharing ? rlx_threads_for(all_ns, now) : 1, granule = group->best_granule;
     int64_t threads = clamped(step_ns / (calls * LEAST_CALL_NS + LEAST_STEP_NS), 1, wanted);
     while ((float)(group->copy_bytes / COPY_BYTES_PER_NS * threads * (threads - 1)) > all_ns) threads--;
     while (granule > group->granule && granule * threads > group->lanes) granule /= 2;
@@ -103,9 +106,9 @@ static rlx_tiling best_tiling(const rlx_group *group, int is_whole_step, int64_t
 
 rlx_tiling rlx_choose_tiling(rlx_schedule *schedule, const rlx_group *group, int64_t steps, int64_t now) {
     steps = rlx_smaller(steps, rlx_smaller(MOST_STEPS, 1 + MOST_SCRATCH_BYTES / (group->scratch_bytes + 1)));
-    rlx_tiling t = {steps, rlx_smaller(schedule->forced_tiles, rlx_divide_up(group->lanes, group->granule)), group->granule, 1};
-    if (t.tiles) t.threads = (int)rlx_smaller(t.tiles, rlx_num_threads());
-    else t = best_tiling(group, schedule->plan.count == 1, steps, now);
+    int64_t forced = rlx_smaller(schedule->forced_tiles, rlx_divide_up(group->lanes, group->granule));
+    rlx_tiling t = forced ? (rlx_tiling){steps, forced, group->granule, (int)rlx_smaller(forced, rlx_num_threads())}
+                          : best_tiling(group, schedule->plan.count == 1, steps, now);
     if (t.tiles && !reserve(schedule, group, t)) t.tiles = 0;
     return t;
 }
@@ -150,9 +153,9 @@ static inline int run_op(runner *self, const rlx_op *op, const rlx_member *membe
     for (int64_t sweep = 0; sweep < member->sweeps; sweep++, begin += self->batch->group->lanes * member->per_lane) {
         int64_t status = 0;
         if (op->kind == RLX_OP_KERNEL) {
-            int64_t reached = rlx_body_advance(op, begin, begin + count, &self->run);
-            while (0 <= reached && reached < begin + count)
-                reached = must_stop(&self->run) ? RLX_GAVE_UP : rlx_body_advance(op, reached, begin + count, &self->run);
+            int64_t last = begin + count, reached = rlx_body_advance(op, begin, last, &self->run);
+            while (0 <= reached && reached < last)
+                reached = must_stop(&self->run) ? RLX_GAVE_UP : rlx_body_advance(op, reached, last, &self->run);
             status = reached < 0 ? reached : 0;
         } else {
             status = rlx_op_run_lanes(op, begin, begin + count);
@@ -235,7 +238,8 @@ rlx_replayed rlx_run_tiles(rlx_schedule *schedule, rlx_group *group, rlx_tiling 
     batch b = {
         schedule->ops + group->first, schedule->plan.members + group->first,
         schedule->op_ns ? schedule->op_ns + group->first : NULL, group, tiling, watch, seats,
-        copies + tiling.threads * apart(group->copy_bytes), copies, .failed = INT64_MAX, .is_reporting = ATOMIC_FLAG_INIT,
+        copies + tiling.threads * apart(group->copy_bytes), copies,
+        .failed = INT64_MAX, .is_reporting = ATOMIC_FLAG_INIT,
     };
     for (int k = 0; k < tiling.threads; k++)
         seats[k] = (seat){k * tiling.tiles / tiling.threads, .end_tile = (k + 1) * tiling.tiles / tiling.threads};

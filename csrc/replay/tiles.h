@@ -1,4 +1,4 @@
-/* Runs a group on the CPU: each tile of its lanes goes through all the ops, and some steps, while it is in the cache. */
+/* Runs a group on the CPU: each tile of its lanes goes through all the ops, and some steps, while it is cached. */
 #ifndef RLX_REPLAY_TILES_H
 #define RLX_REPLAY_TILES_H
 

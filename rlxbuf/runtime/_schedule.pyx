@@ -73,7 +73,7 @@ cdef void close(OpenCapture opened) noexcept:
 
 @cython.no_gc_clear  # the destructor needs `_device`, and a cycle can be broken at the lists and dicts
 cdef class Schedule:
-    """Schedule(device="cpu", *, fuse=True)\n--\n\nWork recorded once, in a ``with rb.capture()`` block, to be replayed."""
+    """Schedule(device="cpu", *, fuse=True)\n--\n\nWork recorded once, in a ``with rb.capture()`` block."""
 
     cdef rlx_schedule _ops
     cdef Device _device
@@ -180,7 +180,10 @@ cdef class Schedule:
             raise ValueError("there is no step to time. Fix: pass times of at least 1.")
         self.running_in = process_number
         try:
-            totals = profile_on_cpu(self, count, stream) if self._device is CPU else profile_on_cuda(self, count, stream)
+            if self._device is CPU:
+                totals = profile_on_cpu(self, count, stream)
+            else:
+                totals = profile_on_cuda(self, count, stream)
         finally:
             self.running_in = 0
         return [(name_of(self, k), total / count) for k, total in enumerate(totals)]

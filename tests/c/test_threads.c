@@ -109,7 +109,7 @@ static void round_upward(void) {
 
 int main(int argc, char **argv) {
     quick = is_quick(argc, argv);
-    CHECK(rlx_num_threads() == rlx_smaller(rlx_usable_cpus(), RLX_MAX_THREADS), "%d threads by default", rlx_num_threads());
+    CHECK(rlx_num_threads() == rlx_smaller(rlx_usable_cpus(), RLX_MAX_THREADS), "%d by default", rlx_num_threads());
     round_upward();
     test_the_chosen_number_of_threads_take_part();
     (void)rlx_fp_enter();

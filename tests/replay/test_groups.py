@@ -135,9 +135,8 @@ def test_fuse_false_plans_nothing_and_the_outer_capture_decides():
     assert inner.explain() == "1 op on cpu.\nThey run one by one, because of fuse=False."
     del inner
     assert "Ops 0 to 1 are a group" in outer.explain()
-    with rb.capture() as empty:
-        with pytest.raises(rb.CaptureError, match="has not ended"):
-            empty.explain()
+    with rb.capture() as empty, pytest.raises(rb.CaptureError, match="has not ended"):
+        empty.explain()
     assert (empty.explain(), empty.profile()) == ("0 ops on cpu.", [])
 
 

@@ -29,7 +29,7 @@ RLX_INLINE void rlx_add_totals(const rlx_turn &turn);
 
 RLX_INLINE bool rlx_is_selected(const rlx_moves &moves, i64 lane) {
     const int bits = moves.mask_bits;
-    const rlx_type type = bits == 4 ? RLX_U4 : bits == 8 ? RLX_U8 : bits == 16 ? RLX_U16 : bits == 32 ? RLX_U32 : RLX_U64;
+    rlx_type type = bits == 4 ? RLX_U4 : bits == 8 ? RLX_U8 : bits == 16 ? RLX_U16 : bits == 32 ? RLX_U32 : RLX_U64;
     return rlx_load_bits(moves.mask, type, lane) & moves.significant;
 }
 
@@ -73,7 +73,8 @@ RLX_INLINE bool rlx_move_lanes(const rlx_turn &turn, i64 first, i64 end) {
 
 extern "C" __global__ void __launch_bounds__(RLX_GROUP_THREADS)
     rlx_group_kernel(const rlx_group_launch group, const rlx_launch launch) {
-    const i64 first = blockIdx.x * group.tile, end = first + group.tile < group.lanes ? first + group.tile : group.lanes;
+    const i64 first = blockIdx.x * group.tile;
+    const i64 end = first + group.tile < group.lanes ? first + group.tile : group.lanes;
     rlx_turn turn = {};
     bool has_failed = false;
     for (int step = 0; step < group.steps; step++) {

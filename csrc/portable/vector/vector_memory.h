@@ -183,7 +183,8 @@ RLX_INLINE int rlx_list(i32 *list, vmask *masks, int lanes) {
         i32 *out = list + count;
         count += __builtin_popcountll(bits);
         do {
-            RLX_UNROLLED for (int k = 0; k < 6; k++, bits &= bits - 1) *out++ = first + __builtin_ctzll(bits | 1ull << 63);
+            RLX_UNROLLED for (int k = 0; k < 6; k++, bits &= bits - 1)
+                *out++ = first + __builtin_ctzll(bits | 1ull << 63);
         } while (bits);
     }
 #endif
