@@ -5,6 +5,7 @@
 
 #include "alloc.h"
 #include "clock.h"
+#include "cpu.h"
 #include "sizes.h"
 #include "threads.h"
 
@@ -45,6 +46,7 @@ static int must_stop(rlx_run *run) {
 /* The fault is left as it is, since clearing it would take as long as a short call. */
 static void start_runner(runner *self, body_job *job, char *copies) {
     self->run.scratch = job->scratch, self->run.copies = copies, self->run.must_stop = must_stop;
+    self->run.may_stream = job->op->call.bytes >= RLX_STREAM_BYTES;
     self->job = job, self->begin = 0;
 }
 
@@ -72,6 +74,7 @@ static void run_hook(runner *self, rlx_hook hook) {
 static inline int64_t run_until_tick(runner *self, int64_t begin, int64_t end, int64_t tick) {
     do begin = rlx_body_advance(self->job->op, self->begin = begin, end, &self->run);
     while (0 <= begin && begin < end && rlx_coarse_ns() == tick);
+    if (self->run.may_stream) rlx_end_streaming();
     if (begin == RLX_FAULTED) report(self);
     return begin < 0 ? INT64_MAX : begin;
 }

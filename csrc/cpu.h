@@ -16,6 +16,13 @@
 /* Streaming stores lose below the last-level cache: the reader wants these lines next. */
 #define RLX_STREAM_BYTES ((int64_t)12 << 20)
 
+/* Streaming stores are not ordered with the pool's signals. */
+static inline void rlx_end_streaming(void) {
+#if defined(__x86_64__)
+    _mm_sfence();
+#endif
+}
+
 typedef enum { RLX_SIMD_SCALAR, RLX_SIMD_AVX2, RLX_SIMD_AVX512, RLX_SIMD_NEON, RLX_SIMD_COUNT } rlx_simd;
 
 extern _Atomic rlx_simd rlx_simd_selected;

@@ -1,6 +1,6 @@
 """Typed CPU and CUDA buffers, checked kernels and replayed steps for Python hot loops.
 
-The names in this module and in ``rlxbuf.lang`` are the whole public interface; other submodules are private.
+The names here, in ``rlxbuf.lang`` and in ``rlxbuf.safetensors`` are the whole public interface.
 """
 
 try:
@@ -51,24 +51,28 @@ bool = _TYPES["bool"]
 i4, i8, i16, i32, i64 = _TYPES["i4"], _TYPES["i8"], _TYPES["i16"], _TYPES["i32"], _TYPES["i64"]
 u4, u8, u16, u32, u64 = _TYPES["u4"], _TYPES["u8"], _TYPES["u16"], _TYPES["u32"], _TYPES["u64"]
 f16, bf16, f32, f64 = _TYPES["f16"], _TYPES["bf16"], _TYPES["f32"], _TYPES["f64"]
-f4e2m1, f8e4m3, f8e5m2 = _TYPES["f4e2m1"], _TYPES["f8e4m3"], _TYPES["f8e5m2"]
+f4e2m1, f8e4m3, f8e5m2, f8e8m0 = _TYPES["f4e2m1"], _TYPES["f8e4m3"], _TYPES["f8e5m2"], _TYPES["f8e8m0"]
 c64, c128 = _TYPES["c64"], _TYPES["c128"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rlxbuf.graph._graph import Graph
+    from rlxbuf import safetensors as safetensors
     from rlxbuf.graph._node import Node
+    from rlxbuf.scaled._convert import dequantize, quantize
+    from rlxbuf.scaled._quantized import Quantized
 else:
     del TYPE_CHECKING
+    _ON_DEMAND = {"Graph": "graph._graph", "Node": "graph._node", "Quantized": "scaled._quantized"}
+    _ON_DEMAND |= {"quantize": "scaled._convert", "dequantize": "scaled._convert", "safetensors": "safetensors"}
 
     def __getattr__(name: str) -> object:
-        if name not in ("Graph", "Node"):
+        if name not in _ON_DEMAND:
             raise AttributeError(f"module 'rlxbuf' has no attribute {name!r}")
-        from rlxbuf.graph._graph import Graph
-        from rlxbuf.graph._node import Node
+        from importlib import import_module
 
-        globals().update(Graph=Graph, Node=Node)
-        return globals()[name]
+        module = import_module(f"rlxbuf.{_ON_DEMAND[name]}")
+        return globals().setdefault(name, getattr(module, name, module))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
@@ -105,6 +109,7 @@ __all__ = [
     "Program",
     "ProgramError",
     "ProgramWarning",
+    "Quantized",
     "Scalar",
     "Schedule",
     "ShapeError",
@@ -118,12 +123,14 @@ __all__ = [
     "capture",
     "cuda_available",
     "decode",
+    "dequantize",
     "devices",
     "dtype",
     "empty",
     "f4e2m1",
     "f8e4m3",
     "f8e5m2",
+    "f8e8m0",
     "f16",
     "f32",
     "f64",
@@ -138,6 +145,7 @@ __all__ = [
     "i64",
     "is_lossless",
     "map_file",
+    "quantize",
     "release_pool",
     "reset_lanes",
     "set_num_threads",

@@ -24,7 +24,7 @@ cdef extern from "layout.h" nogil:
 cdef extern from "portable/numeric/scalar.h" nogil:
     ctypedef enum rlx_type:
         RLX_BOOL, RLX_I8, RLX_I16, RLX_I32, RLX_I64, RLX_U8, RLX_U16, RLX_U32, RLX_U64, RLX_F16, RLX_BF16, RLX_F32
-        RLX_F64, RLX_F8E4M3, RLX_F8E5M2, RLX_I4, RLX_U4, RLX_F4E2M1
+        RLX_F64, RLX_F8E4M3, RLX_F8E5M2, RLX_I4, RLX_U4, RLX_F4E2M1, RLX_F8E8M0
     ctypedef enum rlx_mode:
         RLX_CHECKED, RLX_EXACT, RLX_SATURATE, RLX_UNCHECKED
     ctypedef enum rlx_class:
@@ -78,6 +78,7 @@ cdef extern from "portable/lang/run.h" nogil:
     ctypedef struct rlx_run:
         rlx_fault fault
         char *copies
+        bint may_stream
     ctypedef struct rlx_fault_record:
         unsigned long long ticket, step, op, site
         unsigned long long *host_flag

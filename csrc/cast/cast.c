@@ -76,7 +76,7 @@ static inline int run_blocks(const route *r, char *dst, const char *src, int64_t
     return 0;
 }
 
-/* Less than a block, padded with zeros, which every cast accepts and turns into zeros. */
+/* Less than a block, padded with zeros, which a packed type keeps. If they are refused, the search finds nothing. */
 static int run_partial_block(const route *r, char *dst, const char *src, int64_t count) {
     _Alignas(ALIGNMENT) char in[RLX_CAST_BLOCK * 8], out[RLX_CAST_BLOCK * 8];
     memset(in, 0, bytes_of(RLX_CAST_BLOCK, r->from_bits));
@@ -124,9 +124,7 @@ static void run_task(void *context, int64_t task) {
     int64_t known = atomic_load_explicit(&job->first_bad, memory_order_relaxed);
     if (known < begin) return;
     int64_t bad = run_range(job->route, begin, least(begin + TASK_VALUES, job->end), job->flags);
-#if defined(__x86_64__)
-    if (job->flags & RLX_CAST_STREAM) _mm_sfence(); /* streaming stores are not ordered with the pool's signals */
-#endif
+    if (job->flags & RLX_CAST_STREAM) rlx_end_streaming();
     while (bad >= 0 && bad < known && !atomic_compare_exchange_weak(&job->first_bad, &known, bad)) {}
 }
 

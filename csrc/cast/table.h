@@ -61,6 +61,8 @@
     X(F4E2M1, F32, KEEPS, to_f32, 4)                   \
     X(F8E4M3, F32, KEEPS, to_f32, 4)                   \
     X(F8E5M2, F32, CLAMPS, to_f32, 4)                  \
+    X(F8E8M0, F32, KEEPS, from_powers, 4)              \
+    X(F32, F8E8M0, ROUNDS, to_powers, 4)               \
     X(F16, F32, CLAMPS, to_f32, 4)                     \
     X(BF16, F32, CLAMPS, to_f32, 4)                    \
     X(F32, F32, CLAMPS, to_f32, 4)                     \

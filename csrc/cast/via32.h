@@ -240,6 +240,28 @@ INLINE void to_f32_block(cursor *at, rlx_type from, rlx_type to, rlx_mode mode) 
     EACH(k, 4) store(at, k, (i32v)x[k]);
 }
 
+/* The least f8e8m0 is a subnormal f32, with the same bit set that makes the last code a NaN. */
+INLINE void from_powers_block(cursor *at, rlx_type from, rlx_type to, rlx_mode mode) {
+    (void)from, (void)to, (void)mode;
+    i32v v[4];
+    load_integers(at, RLX_U8, v);
+    EACH(k, 4) store(at, k, v[k] << 23 | ((((v[k] + 1) & 254) == 0) & 0x400000));
+}
+
+INLINE void to_powers_block(cursor *at, rlx_type from, rlx_type to, rlx_mode mode) {
+    (void)from, (void)to;
+    i32v code[4];
+    EACH(k, 4) {
+        i32v bits = load(at->src + k * VECTOR_BYTES), is_number = (bits & F32_MAGNITUDE) <= F32_INFINITY;
+        i32v fits = mode == RLX_SATURATE ? is_number : (bits > 0) & (bits < 0x7F400000);
+        i32v nearest = ((min_i32(bits, SPLAT(i32v, 0x7F000000)) + 0x400000) >> 23) & (bits >= 0x600000);
+        code[k] = nearest | (~fits & 255);
+        if (mode == RLX_EXACT) fits &= ((bits & 0x7FFFFF) == 0) | (bits == 0x400000);
+        if (rlx_mode_checks(mode)) at->refused |= is_number & ~fits;
+    }
+    store_integers(at, RLX_U8, code);
+}
+
 INLINE void to_half_block(cursor *at, rlx_type from, rlx_type to, rlx_mode mode) {
     f32v x[4];
     load_floats(at, from, x);

@@ -186,7 +186,7 @@ static rlx_ending join(growing *so_far, rlx_spans *spans, const rlx_op *op, cand
             g.bytes_once += added, g.bytes_again += operand->bytes - added;
             g.group.rows += added / span.division.period;
             /* Alone, the op would not have read those lines before it wrote them. */
-            if (op->kind != RLX_OP_KERNEL && span.is_written && added >= RLX_STREAM_BYTES) g.bytes_again -= added;
+            if (operand->access == RLX_WRITES && added >= RLX_STREAM_BYTES) g.bytes_again -= added;
         }
     }
     g.group.lanes = gcd(g.group.lanes, c.lanes), g.least_lanes = larger(g.least_lanes, c.least_lanes);

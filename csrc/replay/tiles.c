@@ -220,7 +220,8 @@ static char *copies_of(const batch *b, int64_t number) { return b->copies + numb
 static void take_seat(void *context, int64_t number) {
     batch *b = context;
     runner self;
-    self.run.must_stop = must_stop, self.batch = b, self.seat = &b->seats[number], self.began_ns = rlx_now_ns();
+    self.run.must_stop = must_stop, self.run.may_stream = 0;
+    self.batch = b, self.seat = &b->seats[number], self.began_ns = rlx_now_ns();
     self.copies = number && b->group->copy_bytes ? copies_of(b, number) : NULL;
     for (int k = 0; k < b->tiling.threads && k <= NEIGHBOURS; k++) {
         seat *from = &b->seats[(number + k) % b->tiling.threads];

@@ -7,7 +7,7 @@ import struct
 from typing import Any
 
 from rlxbuf.compiler._builder import Builder, Operand, constant
-from rlxbuf.compiler._ir import FLOATS, NARROW_FLOATS, Const, Fault, Var, concrete, limits, loaded, width
+from rlxbuf.compiler._ir import FLOATS, NARROW_FLOATS, Code, Const, Fault, Var, concrete, limits, loaded, width
 from rlxbuf.compiler._numbers import as_f32, wrapped
 
 _F32_MAX = struct.unpack("f", b"\xff\xff\x7f\x7f")[0]
@@ -20,7 +20,10 @@ _LARGEST = {
     "f8e5m2": (57344.0, 61440.0),
     "f8e4m3": (448.0, 464.0 + 2.0**-15),  # the tie goes down, to the even code
     "f4e2m1": (6.0, 7.0),
+    "f8e8m0": (2.0**127, 1.5 * 2.0**127),
 }
+_WITHOUT_INFINITY = ("f8e4m3", "f4e2m1", "f8e8m0")
+_SATURATING = {"f8e4m3": "to_finite_f8e4m3", "f4e2m1": "to_f4e2m1"}  # routines that need no clamp before them
 
 
 def typed(value: Any, kind: str) -> Const:
@@ -31,6 +34,15 @@ def typed(value: Any, kind: str) -> Const:
 
 class Casts(Builder):
     """Builds statements that already have their types."""
+
+    def __init__(self, code: Code) -> None:
+        super().__init__(code)
+        self._codes: dict[tuple[Var, str], Var] = {}  # what each narrow float was widened from
+
+    def widened(self, bits: Var, kind: str) -> Var:
+        value = self.routine(f"from_{kind}", bits)[0]
+        self._codes[value, kind] = bits
+        return value
 
     def op(self, op: str, *operands: Operand, kind: str = "", detail: Any = None) -> Var:
         """Numbers take the type of the last variable, and so does the result unless ``kind`` is given."""
@@ -59,11 +71,13 @@ class Casts(Builder):
     def cast(self, x: Var, target: str, mode: str, fault: Fault | None = None) -> Var:
         """``x`` as a value of ``target``, in the type in which such a value is worked on."""
         if target in NARROW_FLOATS:
-            return self.routine(f"from_{target}", self.stored(x, target, mode, fault))[0]
+            return self.widened(self.stored(x, target, mode, fault), target)
         return self.stored(x, concrete(target), mode, fault)
 
     def stored(self, x: Var, target: str, mode: str, fault: Fault | None = None) -> Var:
         """Like `cast`, but a narrow float is given as its bits."""
+        if (x, target) in self._codes and (mode != "saturate" or target in _WITHOUT_INFINITY):
+            return self._codes[x, target]
         other = "round(x) or int(x)" if x.type in FLOATS and target[0] in "iu" else "a wider type"
         fix = f'keep it in range, or use {other}; rl.cast(x, {target}, "saturate") takes the nearest value that fits'
         fault = fault or Fault("cast", f"{{0}} does not fit {target}{' exactly' if mode == 'exact' else ''}", fix)
@@ -114,14 +128,17 @@ class Casts(Builder):
             )
         if is_narrow and x.type == "f64":
             x = self.routine("rounded_to_odd", x)[0]
+        if mode == "saturate" and target in _SATURATING:
+            return self.routine(_SATURATING[target], x)[0]
         if mode == "saturate":
             if width(x.type) >= width(target):
-                x = self.op("min", self.op("max", x, -largest), largest)
+                x = self.op("min", self.op("max", x, 1 / largest if target == "f8e8m0" else -largest), largest)
+        elif target == "f8e8m0":
+            tests += [self.op("not", self.op("or", self.test("le", x, 0), self.test("ge", x, limit)))]
         elif width(x.type) > width(target) and not abs(constant(x) if isinstance(x, Const) else limit) < limit:
             size = self.op("abs", x)
             fits = self.test("lt", size, limit) if target == "f4e2m1" else self.op("not", self.test("ge", size, limit))
-            has_infinity = target not in ("f8e4m3", "f4e2m1")
-            tests += [self.op("or", fits, self.test("eq", size, math.inf)) if has_infinity else fits]
+            tests += [fits if target in _WITHOUT_INFINITY else self.op("or", fits, self.test("eq", size, math.inf))]
         result = self.routine(f"to_{target}", x)[0] if is_narrow else self.convert(x, target)
         if mode == "saturate" and width(x.type) < width(target):
             result = self.op("min", self.op("max", result, -largest), largest)

@@ -82,6 +82,7 @@ class _Cpu(Lanes):
         self.line("if (begin == end) return 0;")
         self._begin()
         self.line(f"{self.declare('i64', 'fuel')} = {FUEL};")
+        self.line("const bool may_stream = run->may_stream;" * bool(self._streamed))
         for memory in self.code.updated:
             self.declare("char", f"*{self.target(memory)}")
             self.line(f"{self.target(memory)} = run->copies ? {self._copy_of(memory)} : {self.base(memory)};")

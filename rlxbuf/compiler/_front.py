@@ -163,8 +163,11 @@ class Front(Expressions):
             self.at.refuse(f"an assert's message can show up to {MAX_FAULT_VALUES} numbers", "show fewer, and no rows")
         if block:
             self.emit("if", (self.let("not", holds),), blocks=(block, []))
-        text = f"assert {escaped(self.position(node.test).text())} failed{': ' if node.msg else ''}{said.format}"
-        self.check(holds, Fault("assert", text, "correct the data or the code that leads here"), *said.values)
+        message, _, fix = said.format.rpartition(". Fix: ")
+        if not message or "{" in fix or "}" in fix:  # only plain words can be a fix
+            message = f"assert {escaped(self.position(node.test).text())} failed{': ' if node.msg else ''}{said.format}"
+            fix = "correct the data or the code that leads here"
+        self.check(holds, Fault("assert", message, fix.removesuffix(".")), *said.values)
         return isinstance(holds, Const)
 
     # Assignment

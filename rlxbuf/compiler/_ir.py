@@ -36,7 +36,7 @@ from rlxbuf.dtypes._sizes import AnySize
 INTEGERS = ("i32", "u32", "i64", "u64", "int")
 FLOATS = ("f32", "f64", "float")
 COMBINING = {"sum": "add", "max": "greatest", "min": "least", "any": "or", "all": "and"}  # the op of each fold
-NARROW_FLOATS = ("f16", "bf16", "f8e4m3", "f8e5m2", "f4e2m1")
+NARROW_FLOATS = ("f16", "bf16", "f8e4m3", "f8e5m2", "f4e2m1", "f8e8m0")
 JUMPS = ("break", "continue", "return")
 LOOPS = ("loop", "for", "row")
 SHOWN = ("name", "print", "pause")

@@ -408,6 +408,15 @@ def from_f4e2m1(code: i32) -> f32:
     return _widened(code, 4, 1, 7, False)
 
 
+def from_f8e8m0(code: i32) -> f32:
+    return bitcast(code << 23 | where(code + 1 & 254, 0, 0x40_0000), f32)
+
+
+def to_f8e8m0(x: f32) -> i32:
+    bits = bitcast(x, i32)
+    return where((bits > 0) & (bits < 0x7F40_0000), where(bits < 0x60_0000, 0, bits + 0x40_0000 >> 23), 255)
+
+
 def to_f16(x: f32) -> i32:
     return _coded(x, 16, 10, 0x7C00, 0x7E00)
 
@@ -419,6 +428,10 @@ def to_bf16(x: f32) -> i32:
 
 def to_f8e4m3(x: f32) -> i32:
     return _coded(x, 8, 3, 0x7F, 0x7F)
+
+
+def to_finite_f8e4m3(x: f32) -> i32:
+    return _coded(x, 8, 3, 0x7E, 0x7F)
 
 
 def to_f8e5m2(x: f32) -> i32:

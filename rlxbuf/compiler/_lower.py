@@ -170,7 +170,7 @@ class _Lowering(Casts):
                 self.operand(Const(value), memory.type)
         raw = self.fresh("load", (self._offset(memory, indices),), memory, loaded(memory.raw))
         if memory.type in NARROW_FLOATS:
-            return self.routine(f"from_{memory.type}", raw)[0]
+            return self.widened(raw, memory.type)
         return self.convert(raw, concrete(statement.var.type))
 
     def _to_store(self, memory: Memory, value: Var, mode: str = "checked") -> Var:
@@ -221,7 +221,7 @@ class _Lowering(Casts):
         source, target = bitcast_source(x, statement.detail), statement.detail
         bits = self.stored(self.value(x), source, "checked" if isinstance(x, Const) else "unchecked")
         if target in NARROW_FLOATS:
-            return self.routine(f"from_{target}", self.stored(bits, f"u{width(target)}", "unchecked"))[0]
+            return self.widened(self.stored(bits, f"u{width(target)}", "unchecked"), target)
         if source in FLOATS or target in FLOATS:
             return bits if source == target else self.op("bitcast", bits, kind=target)
         return self.stored(bits, target, "unchecked")

@@ -312,7 +312,8 @@ class Planner:
         if step == 0 and op == "load":
             return 0.5, ""
         if not size:
-            return math.inf, f"{memory.name} holds packed values"
+            is_row = step == 1 and not plan.is_listed and not memory.is_local and (op == "load" or not plan.is_lanes)
+            return 2.5 if is_row else math.inf, f"the packed values of {memory.name} do not lie side by side"
         if step is not None and not plan.is_listed and abs(step) * unit_bytes(memory) == size:
             return 1 + (size == 8) + (step < 0), ""
         if statement in plan.groups:

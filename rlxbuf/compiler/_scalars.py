@@ -15,9 +15,12 @@ from rlxbuf.compiler._plan import Plan, Planner, routine_plan, unit_bytes
 from rlxbuf.compiler._simplify import MOST_PASSES
 from rlxbuf.compiler._vector_memory import Vectors
 from rlxbuf.compiler._vectors import ALL, EFFECTS, can_thin, whole_copies
+from rlxbuf.dtypes._sizes import product
 
 WIDEST = 16  # that W can be
 _MOST_UNROLLED = 1000  # statements
+_STREAMED_VALUES = 3 << 20  # RLX_STREAM_BYTES of them
+_MOST_STREAMS = 4  # a processor combines the stores to only a few lines at a time
 FUEL = 1 << 17  # passes of a loop between two looks for Ctrl-C
 
 
@@ -29,6 +32,7 @@ class Scalars(Writer):
         self.not_swept: Block = []
         self._spread: tuple[Plan, str, str] | None = None  # around this code: a plan for lanes, a place, a first lane
         self._vector_routines: set[str] = set()
+        self._streamed = _results_to_stream(code)
         super().__init__(code)  # which writes the routines
         self.has_vectors = has_vectors
 
@@ -48,6 +52,17 @@ class Scalars(Writer):
     def target(self, memory: Memory) -> str:
         """Where this thread's updates go."""
         return self.name((memory, "target"), "q")
+
+    def streams(self, store: Statement, plan: Plan) -> str:
+        """The test under which a store of whole vectors may go past the cache, or "" if it never does."""
+        row = self._streamed.get(store, store)
+        if row is store or plan.spread.step(store.args[0]) != 1 or plan.is_lanes != (row is None):
+            return ""
+        if row is None and plan.joined < len(self.code.over):
+            return ""
+        count = " * ".join(map(self.value, row.args[-plan.joined :])) if row else "1"
+        is_large = f"(f64){self.size(product(self.code.over))} * ({count}) >= {_STREAMED_VALUES}"
+        return f"may_stream && {is_large}{f' && ({count}) % 16 == 0' * bool(row)}"
 
     def update(self, memory: Memory, offset: str, term: str, base: str = "") -> None:
         how, element = self.code.updated[memory][0], self.element(memory, offset, base or self.target(memory))
@@ -177,7 +192,8 @@ class Scalars(Writer):
             if statement.op == "for" or not self._moves_bytes(vectors, count):
                 self._sweep(vectors, count, fold, statement.op == "for")
         if fold:
-            self._finish(vectors, fold)
+            is_fixed = None not in map(constant, statement.args)
+            self._finish(vectors, fold, f"(rlx_slots({count}) + W - 1) / W" if is_fixed else "64 / W")
 
     def _moves_bytes(self, vectors: Vectors, count: str) -> bool:
         """Leaves a long copy, or a fill with one byte, to libc, which moves narrow values a register at a time."""
@@ -234,14 +250,31 @@ class Scalars(Writer):
                     vectors.run(block)
                 self.line(f"if (RLX_RARELY({vectors.hit} >= 0)) goto {self.failed};" * (is_checked and not is_whole))
 
-    def _finish(self, vectors: Vectors, fold: Fold) -> None:
+    def _finish(self, vectors: Vectors, fold: Fold, used: str) -> None:
         kind, parts, result = "i32" if fold.type == "bool" else fold.type, vectors.parts(fold), self.define(fold.cell)
         if fold.kind == "argmax":
             self.line(f"{result} = v{kind}_argmax({parts}, {vectors.parts(fold, 'turns')});")
             return
         op = {"max": "or", "min": "and"}.get(fold.kind) if fold.type == "bool" else None
-        self.line(f"RLX_REDUCE({kind}, i{kind[1:]}, {op or COMBINING[fold.kind]}, {parts}, 64 / W);")
+        self.line(f"RLX_REDUCE({kind}, i{kind[1:]}, {op or COMBINING[fold.kind]}, {parts}, {used});")
         self.line(f"{result} = v{kind}_at({parts}[0], 0);")
+
+
+def _results_to_stream(code: Code) -> dict[Statement, Statement | None]:
+    """The stores of 32-bit results that every lane makes and none reads, each with the row that it is in."""
+    plain = {inner: None if inner is each else each for each in code.body for inner in (each, *_row_of(each))}
+    others = {each.detail for each in walk(code.body) if each.op == "load" or (each.op == "store" and each not in plain)}
+    found = {
+        store: row
+        for store, row in plain.items()
+        if store.op == "store" and store.detail in code.memories and width(store.detail.raw) == 32
+        if store.detail not in others
+    }
+    return found if len(found) <= _MOST_STREAMS else {}
+
+
+def _row_of(statement: Statement) -> Block:
+    return statement.blocks[0] if statement.op == "row" else []
 
 
 def _walks_a_tuple(loop: Statement) -> bool:

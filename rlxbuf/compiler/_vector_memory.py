@@ -44,6 +44,8 @@ class Vectors(Masks):
         raw, kind, step = memory.raw, var.type, 0 if self.list else (self.spread.step(offset) or 0) * unit_bytes(memory)
         if memory.root in self.spread.steps:
             text = self._read(raw, self._address(memory, offset), ALL)
+        elif width(raw) == 4:
+            text = f"v{raw}_load_some({self.out.base(memory)}, {self.first(offset)}, {self.mask})"
         elif step == width(raw) // 8:
             text = self._read(raw, self._address(memory, offset), self.mask)
         elif step == -width(raw) // 8:
@@ -74,6 +76,10 @@ class Vectors(Masks):
         if statement in self.plan.groups:
             return self._store_group(self.plan.groups[statement], statement)
         raw, kind, text = memory.raw, value.type, self.vector(value)
+        if width(raw) == 4:
+            return self.out.line(f"rlx_store_nibbles({self.out.base(memory)}, {self.first(offset)}, {text}, {self.mask});")
+        if self.mask == ALL and (streams := self.out.streams(statement, self.plan)):
+            return self.out.line(f"vi32_stream({self._address(memory, offset)}, v{kind}_as_i32({text}), {streams});")
         if memory.root in self.spread.steps:
             address = self._address(memory, offset)
             return self._put(raw, address, f"v{kind}_select({self.mask}, {text}, v{raw}_load({address}))", ALL)

@@ -46,7 +46,7 @@ def long_row(code: Code) -> tuple[AnySize, int] | None:
 def _can_share(code: Code, row: Statement) -> bool:
     last = row.blocks[0][-1]
     if last.op == "store":
-        return not last.detail.is_local and width(last.detail.raw) > 4
+        return not last.detail.is_local and (width(last.detail.raw) > 4 or len(row.args) == 1)
     return last.op in ("fold", "update") or (last.op == "sum" and code.sum_block == SHARED_SUMS_BLOCK)
 
 
@@ -98,8 +98,11 @@ class Warps(Writer):
                     self.line("goto ended;")
             is_in_place = any(each.op == "load" and each.detail is last.detail for each in first)
             self.line("__syncwarp();" * is_in_place)
-            with self.braces(is_inside):
-                self._fold(fold, self.value(last.args[0]), start) if fold else self.statement(last)
+            is_packed = last.op == "store" and width(last.detail.raw) == 4  # then neighbours take turns with their byte
+            for turn in ("place % 2 == 0", "place % 2") if is_packed else ("true",):
+                with self.braces(f"{is_inside} if ({turn})"):
+                    self._fold(fold, self.value(last.args[0]), start) if fold else self.statement(last)
+                self.line("__syncwarp();" * is_packed)
         self._finish_fold(fold) if fold else self.line("__syncwarp();")
         self.is_warp, self.failed = True, outer
 

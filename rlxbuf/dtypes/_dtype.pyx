@@ -166,6 +166,7 @@ cdef int define_all() except -1:
         ("i4", "int4", None),
         ("u4", "uint4", None),
         ("f4e2m1", "float4_e2m1fn", None),
+        ("f8e8m0", "float8_e8m0fnu", None),
     ]):
         define(NUMBER, code, short, name, letters)
     define(COMPLEX, RLX_F32, "c64", "complex64", b"Zf")

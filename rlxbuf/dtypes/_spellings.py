@@ -16,6 +16,7 @@ _SAFETENSORS = {
     "U8": BUILT_IN["u8"],
     "F8_E4M3": BUILT_IN["f8e4m3"],
     "F8_E5M2": BUILT_IN["f8e5m2"],
+    "F8_E8M0": BUILT_IN["f8e8m0"],
     "F4": BUILT_IN["f4e2m1"],
 }
 # Our names count bits and NumPy's codes count bytes: what each string could mean to us, and to NumPy.

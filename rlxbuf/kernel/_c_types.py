@@ -64,7 +64,9 @@ class Types:
 
     def spell(self, kind: DType) -> str:
         """A spelling that no parameter or field can shadow."""
-        return f"struct {self._tags[kind]}" if kind.fields else _STANDARD.get(str(kind), str(kind))
+        if kind.fields:
+            return f"struct {self._tags[kind]}"
+        return "rlx_f8e8m0" if str(kind) == "f8e8m0" else _STANDARD.get(str(kind), str(kind))
 
     def definitions(self) -> str:
         """The records and their other names. Guards let two programs' headers share a record."""
@@ -79,7 +81,7 @@ class Types:
                 members = f"{'float' if kind.bits == 64 else 'double'} re, im"
             else:
                 members = f"uint{max(kind.bits, 8)}_t bits"
-            text += _guarded(str(kind), f"typedef struct {{ {members}; }} {kind};\n")
+            text += _guarded(self.spell(kind), f"typedef struct {{ {members}; }} {self.spell(kind)};\n")
         return text
 
     def _define(self, kind: DType) -> str:

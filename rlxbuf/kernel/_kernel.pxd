@@ -39,7 +39,7 @@ cdef inline int make_call(
     cdef int k
     begin_op(op, RLX_OP_KERNEL, size_of(kernel.signature.over, dims), operands, count)
     op.call.code, op.call.args, op.call.dims, op.call.values, op.call.nbytes = &kernel.code, args, dims, values, 0
-    op.call.run, run.copies = run if kernel.code.is_generated else NULL, NULL
+    op.call.run, run.copies, run.may_stream = run if kernel.code.is_generated else NULL, NULL, False
     op.call.scratch_bytes = size_of(kernel.signature.scratch_bytes, dims)
     op.call.copy_bytes = size_of(kernel.signature.copy_bytes, dims)
     for k in range(count):

@@ -233,6 +233,11 @@ def capture(device="cpu", *, fuse=True):
     return Schedule(device, fuse=fuse)
 
 
+def is_capturing():
+    """Whether this thread or task is inside a capture."""
+    return capturing()
+
+
 cdef str name_of(Schedule schedule, int64_t position):
     code = schedule.codes[position]
     return OP_NAMES[<int>schedule._ops.ops[position].kind] if code is None else code.name

@@ -131,6 +131,7 @@ RLX_INLINE bool convert_any(uint64_t source, uint64_t *bits) {
         *bits = source;
         return false;
     }
+    if (FROM == RLX_F8E8M0 || TO == RLX_F8E8M0) return rlx_convert(TO, FROM, source, MODE, bits) != RLX_FITS;
     if (TO == RLX_BOOL) {
         if (MODE == RLX_EXACT) return rlx_convert(TO, FROM, source, MODE, bits) != RLX_FITS;
         *bits = (from_float ? source & ~rlx_sign_bit(FROM) : source) != 0;

@@ -17,6 +17,7 @@ typedef struct rlx_run {
     rlx_fault fault;
     char *scratch;                  /* the call's: sums by block of lanes, and tables of distinct entries */
     char *copies;                   /* this thread's own, of the buffers that lanes update; NULL if it runs alone */
+    int may_stream;                 /* large results can go past the cache, since no op is about to read them */
     int (*must_stop)(struct rlx_run *); /* a long loop asks now and then */
 } rlx_run;
 

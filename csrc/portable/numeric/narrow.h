@@ -70,6 +70,16 @@ RLX_INLINE uint32_t rlx_f32_bits_to_f8e4m3_bits(uint32_t bits) { return rlx_narr
 RLX_INLINE uint32_t rlx_f32_bits_to_f8e5m2_bits(uint32_t bits) { return rlx_narrow_bits(RLX_F8E5M2, bits, 0x7C); }
 RLX_INLINE uint32_t rlx_f32_bits_to_f4e2m1_bits(uint32_t bits) { return rlx_narrow_bits(RLX_F4E2M1, bits, 7); }
 
+/* Below 2^-126 a unit of the code is a whole subnormal bit, so the midpoint lies elsewhere. */
+RLX_INLINE uint32_t rlx_f32_bits_to_f8e8m0_bits(uint32_t bits) {
+    uint32_t code = rlx_pick_bits((int32_t)bits < 0x600000, 0, (bits + 0x400000) >> 23);
+    return rlx_pick_bits(bits - 1 < 0x7F3FFFFF, code, 255);
+}
+
+RLX_INLINE uint32_t rlx_f8e8m0_bits_to_f32_bits(uint32_t bits) {
+    return bits << 23 | rlx_pick_bits(((bits + 1) & 254) == 0, 0x400000, 0);
+}
+
 RLX_INLINE uint32_t rlx_bf16_bits_to_f32_bits(uint32_t bits) { return bits << 16; }
 RLX_INLINE uint32_t rlx_f16_bits_to_f32_bits(uint32_t bits) { return rlx_widen_bits(RLX_F16, bits); }
 RLX_INLINE uint32_t rlx_f8e4m3_bits_to_f32_bits(uint32_t bits) { return rlx_widen_bits(RLX_F8E4M3, bits); }

@@ -24,6 +24,7 @@ typedef enum {
     RLX_I4,
     RLX_U4,
     RLX_F4E2M1,
+    RLX_F8E8M0, /* code e is 2^(e - 127), and 255 is NaN: it has no sign, zero or infinity */
     RLX_TYPE_COUNT
 } rlx_type;
 
@@ -67,21 +68,22 @@ RLX_INLINE int rlx_type_bits(rlx_type type) {
 }
 
 RLX_INLINE int rlx_type_is_float(rlx_type type) {
-    return (type >= RLX_F16 && type <= RLX_F8E5M2) || type == RLX_F4E2M1;
+    return (type >= RLX_F16 && type <= RLX_F8E5M2) || type == RLX_F4E2M1 || type == RLX_F8E8M0;
 }
 
-/* Whether the type has negative values, as every float does. */
 RLX_INLINE int rlx_type_is_signed(rlx_type type) {
-    return !(type == RLX_BOOL || type == RLX_U4 || (type >= RLX_U8 && type <= RLX_U64));
+    return !(type == RLX_BOOL || type == RLX_U4 || type == RLX_F8E8M0 || (type >= RLX_U8 && type <= RLX_U64));
 }
 
 RLX_INLINE int rlx_type_has_nan(rlx_type type) { return rlx_type_is_float(type) && type != RLX_F4E2M1; }
-RLX_INLINE int rlx_type_has_infinity(rlx_type type) { return rlx_type_has_nan(type) && type != RLX_F8E4M3; }
+RLX_INLINE int rlx_type_has_infinity(rlx_type type) {
+    return rlx_type_has_nan(type) && type != RLX_F8E4M3 && type != RLX_F8E8M0;
+}
 RLX_INLINE uint64_t rlx_type_mask(rlx_type type) { return ~(uint64_t)0 >> (64 - rlx_type_bits(type)); }
 RLX_INLINE uint64_t rlx_sign_bit(rlx_type type) { return (uint64_t)1 << (rlx_type_bits(type) - 1); }
 RLX_INLINE int rlx_mode_checks(rlx_mode mode) { return mode == RLX_CHECKED || mode == RLX_EXACT; }
 
-/* Stored significand bits of a float. */
+/* Stored significand bits of a float. This and the next are not for f8e8m0. */
 RLX_INLINE int rlx_fraction_bits(rlx_type type) {
     switch (type) {
     case RLX_F64:
@@ -168,6 +170,9 @@ RLX_INLINE rlx_number rlx_decode(rlx_type type, uint64_t bits) {
         number.mantissa = bits != 0;
     } else if (!rlx_type_is_float(type)) {
         if (number.negative) number.mantissa = (0 - bits) & rlx_type_mask(type);
+    } else if (type == RLX_F8E8M0) {
+        number.kind = bits == 255 ? RLX_NAN : RLX_FINITE;
+        number.mantissa = bits != 255, number.exponent = (int)bits - 127;
     } else {
         int fraction_bits = rlx_fraction_bits(type);
         uint64_t code = bits & ~rlx_sign_bit(type);
@@ -264,10 +269,30 @@ RLX_INLINE rlx_verdict rlx_encode_float(rlx_type type, rlx_number number, rlx_mo
     return rlx_mode_checks(mode) ? verdict : RLX_FITS;
 }
 
+/* The nearest power of two. A tie goes up, since the one significant bit is odd. */
+RLX_INLINE rlx_verdict rlx_encode_power(rlx_number number, rlx_mode mode, uint64_t *bits) {
+    rlx_verdict verdict = number.kind == RLX_INFINITE ? RLX_NO_INFINITY : RLX_OVERFLOW;
+    *bits = mode != RLX_SATURATE || number.kind == RLX_NAN ? 255 : 0;
+    if (number.kind == RLX_NAN) return RLX_FITS;
+    if (!number.negative && (number.kind == RLX_INFINITE || number.mantissa)) {
+        int zeros = rlx_leading_zeros(number.mantissa | 1);
+        uint64_t fraction = number.mantissa << zeros << 1;
+        int code = number.exponent + 63 - zeros + 127 + (int)(fraction >> 63);
+        if (number.kind == RLX_INFINITE || code > 254) {
+            *bits |= 254;
+        } else {
+            *bits = code < 0 ? 0 : (uint64_t)code;
+            verdict = mode == RLX_EXACT && (fraction || code < 0) ? RLX_INEXACT : RLX_FITS;
+        }
+    }
+    return rlx_mode_checks(mode) ? verdict : RLX_FITS;
+}
+
 /* Writes the zero-extended bits whatever the verdict. A number does not say whether it came from an integer type, so
  * here RLX_UNCHECKED saturates an integer target, as it does for a float source; rlx_convert adds the wrapping. */
 RLX_INLINE rlx_verdict rlx_encode(rlx_type type, rlx_number number, rlx_mode mode, uint64_t *bits) {
     if (type == RLX_BOOL) return rlx_encode_bool(number, mode, bits);
+    if (type == RLX_F8E8M0) return rlx_encode_power(number, mode, bits);
     if (rlx_type_is_float(type)) return rlx_encode_float(type, number, mode, bits);
     return rlx_encode_integer(type, number, mode, bits);
 }
@@ -287,6 +312,7 @@ RLX_INLINE rlx_verdict rlx_convert(rlx_type to, rlx_type from, uint64_t source, 
 RLX_INLINE int rlx_cast_can_fail(rlx_type from, rlx_type to, rlx_mode mode) {
     if (!rlx_mode_checks(mode) || from == to) return 0;
     if (to == RLX_BOOL) return mode == RLX_EXACT;
+    if (to == RLX_F8E8M0) return 1; /* it has no zero */
     if (rlx_type_has_nan(from) > rlx_type_has_nan(to) || rlx_type_has_infinity(from) > rlx_type_has_infinity(to))
         return 1;
     /* f8e4m3 spends its last code on NaN, so there the value below the largest is the one with every bit set. */

@@ -18,6 +18,16 @@ RLX_NARROW_FLOAT(bf16, u16)
 RLX_NARROW_FLOAT(f8e4m3, u8)
 RLX_NARROW_FLOAT(f8e5m2, u8)
 
+/* With the prefix, since programs are free to define an `f8e8m0` of their own. */
+typedef struct {
+    u8 bits;
+} rlx_f8e8m0;
+RLX_FN f32 rlx_f8e8m0_to_f32(rlx_f8e8m0 x) { return rlx_bits_as_float(rlx_f8e8m0_bits_to_f32_bits(x.bits)); }
+RLX_FN rlx_f8e8m0 rlx_f32_to_f8e8m0(f32 x) {
+    rlx_f8e8m0 narrow = {(u8)rlx_f32_bits_to_f8e8m0_bits(rlx_float_as_bits(x))};
+    return narrow;
+}
+
 /* One struct is a byte: two values, the first in the low nibble. T_load(p, k) reads value k, and T_pack(first,
  * second) makes a whole byte. T_store(p, k, value) rewrites the byte that value k shares with its neighbour, so it is
  * safe only where one index of the kernel owns both. */

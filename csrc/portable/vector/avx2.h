@@ -30,6 +30,16 @@ RLX_INLINE vi32 vi32_from_i64(vi64 a, vmask m) {
     return (vi32)_mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps((__m256)a.low, (__m256)a.high, 0x88), 0xD8);
 }
 
+#define RLX_X86(V, name, a, b) ((V)_mm256_##name((__m256i)(a), (__m256i)(b)))
+#define RLX_STREAM(at, a) _mm256_stream_si256((__m256i *)(at), (__m256i)(a))
+
+/* Each value is below 16. */
+RLX_INLINE void rlx_put_nibbles(void *at, vi32 a) {
+    const __m128i halves = _mm_packus_epi32(RLX_LOW(a), RLX_HIGH(a));
+    const __m128i pairs = _mm_or_si128(halves, _mm_srli_epi32(halves, 12));
+    rlx_store_i32(at, _mm_cvtsi128_si32(_mm_shuffle_epi8(pairs, _mm_cvtsi32_si128(0x0C080400))));
+}
+
 #include "word_masks.h"
 
 /* AMD's masked stores take many times as long as plain ones. */

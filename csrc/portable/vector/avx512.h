@@ -34,6 +34,14 @@ RLX_INLINE vi32 vi32_permute(vi32 a, vi32 from) { return (vi32)_mm512_permutexva
 RLX_INLINE vi32 vi32_permute_two(vi32 a, vi32 b, vi32 from) {
     return (vi32)_mm512_permutex2var_epi32((__m512i)a, (__m512i)from, (__m512i)b);
 }
+#define RLX_X86(V, name, a, b) ((V)_mm512_##name((__m512i)(a), (__m512i)(b)))
+#define RLX_STREAM(at, a) _mm512_stream_si512((void *)(at), (__m512i)(a))
+
+/* Each value is below 16. */
+RLX_INLINE void rlx_put_nibbles(void *at, vi32 a) {
+    _mm_storel_epi64(at, _mm512_cvtepi64_epi8((__m512i)((hu64)a | (hu64)a >> 28)));
+}
+
 #define vu32_rotate(a, by) ((vu32)_mm512_rol_epi32((__m512i)(a), by))
 
 #define RLX_FLOATS(V, As, kind)                                                                                        \

@@ -5,6 +5,12 @@ typedef vi32 vmask;
 RLX_INLINE vi32 vi32_iota(void) { return (vi32){0, 1, 2, 3}; }
 RLX_INLINE vi32 vi32_blend(vmask m, vi32 a, vi32 b) { return (m & a) | (~m & b); }
 
+/* Each value is below 16. */
+RLX_INLINE void rlx_put_nibbles(void *at, vi32 a) {
+    const hu64 pairs = (hu64)a | (hu64)a >> 28;
+    rlx_store_u16(at, (u16)((pairs[0] & 255) | pairs[1] << 8));
+}
+
 #define RLX_CONVERSION(To, From) RLX_INLINE v##To v##To##_from_##From(v##From a, vmask m)
 #if defined(__aarch64__)
 #include <arm_neon.h>

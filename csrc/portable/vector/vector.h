@@ -120,12 +120,21 @@ RLX_INLINE void vi64_write(void *at, vi64 a) { vi32_write(at, (vi32)a.low), vi32
 RLX_COMMON(f32, i32) RLX_COMMON(i32, i32) RLX_COMMON(u32, i32)
 RLX_COMMON(f64, i64) RLX_COMMON(i64, i64) RLX_COMMON(u64, i64)
 
+#define RLX_BY_COMPARING(T)                                                                                            \
+    RLX_OF_TWO(T, min, v##T##_select(v##T##_lt(b, a), b, a))                                                           \
+    RLX_OF_TWO(T, max, v##T##_select(v##T##_lt(a, b), b, a))
+RLX_BY_COMPARING(i64) RLX_BY_COMPARING(u64)
+#ifdef RLX_X86
+RLX_OF_TWO(i32, min, RLX_X86(vi32, min_epi32, a, b)) RLX_OF_TWO(i32, max, RLX_X86(vi32, max_epi32, a, b))
+RLX_OF_TWO(u32, min, RLX_X86(vu32, min_epu32, a, b)) RLX_OF_TWO(u32, max, RLX_X86(vu32, max_epu32, a, b))
+#else
+RLX_BY_COMPARING(i32) RLX_BY_COMPARING(u32)
+#endif
+
 #define RLX_INTEGER(T)                                                                                                 \
     RLX_OF_ONE(T, neg, v##T##_sub(v##T##_splat(0), a))                                                                 \
     RLX_OF_ONE(T, invert, v##T##_xor(v##T##_splat((T)-1), a))                                                          \
     RLX_OF_ONE(T, abs, v##T##_select(v##T##_lt(a, v##T##_splat(0)), v##T##_neg(a), a))                                 \
-    RLX_OF_TWO(T, min, v##T##_select(v##T##_lt(b, a), b, a))                                                           \
-    RLX_OF_TWO(T, max, v##T##_select(v##T##_lt(a, b), b, a))                                                           \
     RLX_OF_TWO(T, least, v##T##_min(a, b))                                                                             \
     RLX_OF_TWO(T, greatest, v##T##_max(a, b))
 RLX_INTEGER(i32) RLX_INTEGER(u32) RLX_INTEGER(i64) RLX_INTEGER(u64)

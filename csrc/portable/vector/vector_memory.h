@@ -35,6 +35,36 @@ RLX_INLINE vmask m_reverse(vmask m) { return m_of_words(vi32_reverse(m_as_words(
 RLX_SMALL(i8) RLX_SMALL(u8) RLX_SMALL(i16) RLX_SMALL(u16)
 #endif
 
+/* Packed values from number `first` on. A vector that begins in the middle of a byte goes value by value. */
+RLX_INLINE vi32 vu4_load_some(const char *bytes, i64 first, vmask m) {
+    u32 words[2] = {0};
+    if (__builtin_expect(m_all(m) && !(first & 1), 1)) {
+        RLX_COPY(words, bytes + (first >> 1), W / 2);
+    } else {
+        int k;
+        RLX_EACH(k, m_bits(m)) words[k / 8] |= (u32)rlx_load_u4(bytes, first + k) << k % 8 * 4;
+    }
+    const vu32 both = W > 8 ? vu32_select(m_first(8), vu32_splat(words[0]), vu32_splat(words[1])) : vu32_splat(words[0]);
+    return (vi32)(both >> (vu32)(vi32_iota() * 4 & 31) & 15);
+}
+RLX_INLINE vi32 vi4_load_some(const char *bytes, i64 first, vmask m) { return (vu4_load_some(bytes, first, m) ^ 8) - 8; }
+
+RLX_INLINE void rlx_store_nibbles(char *bytes, i64 first, vi32 a, vmask m) {
+    if (__builtin_expect(m_all(m) && !(first & 1), 1)) return rlx_put_nibbles(bytes + (first >> 1), a & 15);
+    i32 values[W];
+    int k;
+    vi32_store(values, a);
+    RLX_EACH(k, m_bits(m)) rlx_store_nibble(bytes, first + k, values[k]);
+}
+
+/* Past the cache, if `streams` and the address allow. The runtime ends such stores with a fence. */
+RLX_INLINE void vi32_stream(void *at, vi32 a, bool streams) {
+#ifdef RLX_STREAM
+    if (streams && (u64)at % sizeof a == 0) return RLX_STREAM(at, a);
+#endif
+    vi32_store(at, a);
+}
+
 /* Values that lie apart are loaded one by one, which on many processors is quicker than their own gather. A place
  * outside the mask takes the offset of one inside it, so the mask must not be empty. An offset counts `unit`s. */
 #define RLX_FOUR(item, k) item(k), item(k + 1), item(k + 2), item(k + 3)

@@ -18,6 +18,7 @@ cdef enum:
     kDLBool = 6
     kDLFloat8_e4m3fn = 10
     kDLFloat8_e5m2 = 12
+    kDLFloat8_e8m0fnu = 14
     kDLFloat4_e2m1fn = 17
     FLAG_READ_ONLY = 1
     FLAG_IS_COPIED = 2

@@ -36,10 +36,10 @@ cdef extern from "Python.h":
     bint is_built_in "PyCFunction_Check"(PyObject *obj)
 
 # In the order of rlx_type.
-cdef unsigned char[18] DLPACK_CODES = [
+cdef unsigned char[19] DLPACK_CODES = [
     dl.kDLBool, dl.kDLInt, dl.kDLInt, dl.kDLInt, dl.kDLInt, dl.kDLUInt, dl.kDLUInt, dl.kDLUInt, dl.kDLUInt,
     dl.kDLFloat, dl.kDLBfloat, dl.kDLFloat, dl.kDLFloat, dl.kDLFloat8_e4m3fn, dl.kDLFloat8_e5m2,
-    dl.kDLInt, dl.kDLUInt, dl.kDLFloat4_e2m1fn,
+    dl.kDLInt, dl.kDLUInt, dl.kDLFloat4_e2m1fn, dl.kDLFloat8_e8m0fnu,
 ]
 cdef tuple DLPACK_VERSION = (<int>dl.DLPACK_MAJOR, <int>dl.DLPACK_MINOR)
 cdef tuple HOST_DEVICE = (<int>dl.kDLCPU, 0)

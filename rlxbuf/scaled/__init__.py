@@ -1,0 +1,1 @@
+"""Scaled formats, written as Python kernels."""
