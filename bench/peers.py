@@ -21,6 +21,8 @@ MODULES = {
     "Warp": "warp",
     "JAX": "jax",
     "Gymnasium": "gymnasium",
+    "torchao": "torchao",
+    "gguf": "gguf",
     "ctypes": "ctypes",
     "memoryview": "builtins",
 }
@@ -74,7 +76,9 @@ class Peers:
 
 
 def _configure(name: str, module: Any) -> None:
-    if name == "PyTorch":
+    if name == "torchao":
+        _configure("PyTorch", importlib.import_module("torch"))
+    elif name == "PyTorch":
         module.set_num_threads(1)
         module.set_grad_enabled(False)
     elif name == "JAX":

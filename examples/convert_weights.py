@@ -1,158 +1,116 @@
-"""Casts the float tensors of a safetensors file to bf16 or fp8, and counts the values that overflow.
+"""Converts the float tensors of a safetensors file to bf16, fp8 or a scaled format, and reports what each one lost.
 
-python examples/convert_weights.py sentence-transformers/all-MiniLM-L6-v2 minilm.safetensors --to bf16
+python examples/convert_weights.py sentence-transformers/all-MiniLM-L6-v2 minilm.safetensors --to mxfp4
 
-Values are rounded and not rescaled. Integer, bool and complex tensors, and floats of 8 bits or fewer, are copied.
+A scaled tensor `w` is stored as its codes in `w`, its scales in `w_scale`, and nvfp4's global scale in `w_scale_2`.
 """
 
 import argparse
-import json
-import math
 import os
 import re
+import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rlxbuf as rb
+from rlxbuf.safetensors import load_file, load_metadata, save_file
 
-TARGETS = {"bf16": "BF16", "f8e4m3": "F8_E4M3", "f8e5m2": "F8_E5M2"}
-CONVERTED = ("F64", "F32", "F16", "BF16")
-BITS = {
-    **dict.fromkeys(["F64", "I64", "U64", "C64"], 64),
-    **dict.fromkeys(["F32", "I32", "U32"], 32),
-    **dict.fromkeys(["F16", "BF16", "I16", "U16"], 16),
-    **dict.fromkeys(["BOOL", "I8", "U8", "F8_E4M3", "F8_E5M2", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"], 8),
-    **{"F6_E2M3": 6, "F6_E3M2": 6, "F4": 4},
-}
-MAX_HEADER_BYTES = 100_000_000  # the safetensors package's limit
-CHUNK_BYTES = 1 << 20  # read at a time, so that the result is still in the cache when it is written
+PLAIN = ("bf16", "f8e4m3", "f8e5m2")
+SCALED = ("fp8_tensor", "fp8_row", "fp8_block", "int8_row", "mxfp8", "mxfp4", "nvfp4", "q8_0", "q4_0")
+WIDE = (rb.f64, rb.f32, rb.f16, rb.bf16)
+CHUNK = 1 << 18  # values that are compared at a time
 
 
-class Tensor(NamedTuple):
-    start: int  # in the file
-    stop: int
-    name: str
-    dtype: str
-    shape: list[int]
+class Loss(NamedTuple):
+    error: float  # the root mean square of the changes, over that of the values
+    zeros: int  # values that became zero
+    overflows: int
 
 
-def parse_entry(name: str, entry: Any, base: int) -> Tensor:
-    match entry:
-        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [start, stop]} if len(shape) <= 64 and all(
-            type(size) is int and 0 <= size < 2**63 for size in (*shape, start, stop)
-        ):
-            if dtype not in BITS:
-                raise ValueError(f"tensor {name!r} has the unknown dtype {dtype!r}")
-            if math.prod(shape) * BITS[dtype] != 8 * (stop - start):
-                raise ValueError(f"tensor {name!r} is {dtype}{shape}, but has {stop - start} bytes")
-            return Tensor(base + start, base + stop, name, dtype, shape)
-    raise ValueError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
+def is_scale(name: str, quantized_modules: set[str]) -> bool:
+    """Whether it may belong to weights that are quantised already. Such numbers are often tiny, and must stay exact."""
+    owners = {name.rpartition(".")[0], name.rpartition("_")[0]}
+    return bool(re.search("scale|a(bs)?max", name, re.IGNORECASE) or owners & quantized_modules)
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(entries := dict(pairs)) < len(pairs):
-        raise ValueError("its header repeats a name")
-    return entries
+def cast(values: rb.Buffer, target: str, saturate: bool) -> tuple[rb.Buffer, rb.Buffer]:
+    """The values as ``target``: the result, and the one without clamping, in which overflows show."""
+    result = values.astype(target, "unchecked")
+    if not saturate:
+        return result, result
+    clamped = values.astype(target, "saturate")
+    if target != "f8e4m3":  # an infinity that the target can hold is no overflow
+        rb.reset_lanes(clamped.reshape(-1), result.reshape(-1), np.isinf(as_numpy(values)).reshape(-1))
+    return clamped, result
 
 
-def read_header(path: Path) -> tuple[list[Tensor], dict[str, str]]:
-    """The file's tensors and metadata. The tensors cover the rest of the file exactly."""
-    file = rb.map_file(path, rb.u8).host_bytes()
+def as_numpy(values: rb.Buffer) -> NDArray[np.float64]:
+    return values.astype(rb.f64).to_host().numpy()
+
+
+def measure(values: rb.Buffer, result: rb.Buffer, unclamped: rb.Buffer) -> Loss:
+    changes = sizes = 0.0
+    zeros = overflows = 0
+    for start in range(0, values.size, CHUNK):
+        old, new, raw = (as_numpy(each.reshape(-1)[start : start + CHUNK]) for each in (values, result, unclamped))
+        overflows += int((~np.isfinite(raw) & ~np.isnan(old) & (raw != old)).sum())
+        zeros += int(((new == 0) & (old != 0)).sum())
+        finite = np.isfinite(old) & np.isfinite(new)
+        changes, sizes = changes + np.square(new[finite] - old[finite]).sum(), sizes + np.square(old[finite]).sum()
+    return Loss(float(np.sqrt(changes / sizes)) if sizes else 0, zeros, overflows)
+
+
+def convert(name: str, values: rb.Buffer, target: str, saturate: bool) -> tuple[dict[str, rb.Buffer], Loss] | None:
+    """The tensors to store for this one; None if the format does not suit its shape."""
+    if target in PLAIN:
+        result, unclamped = cast(values, target, saturate)
+        return {name: result}, measure(values, result, unclamped)
+    if values.ndim < 2:
+        return None
     try:
-        base = 8 + int.from_bytes(file[:8], "little")
-        if base > min(len(file), 8 + MAX_HEADER_BYTES):
-            raise ValueError("its header's length is impossible")
-        header = json.loads(str(file[8:base], "utf-8"), object_pairs_hook=without_repeats)
-        if not isinstance(header, dict):
-            raise ValueError("its header is no JSON object")
-        metadata = header.pop("__metadata__", None) or {}
-        if not isinstance(metadata, dict) or not all(isinstance(text, str) for text in metadata.values()):
-            raise ValueError("its metadata is not all text")
-        tensors = sorted(parse_entry(name, entry, base) for name, entry in header.items())
-        if [tensor.start for tensor in tensors] + [len(file)] != [base] + [tensor.stop for tensor in tensors]:
-            raise ValueError("its tensors overlap, leave gaps, or do not end where the file does")
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is no valid safetensors file: {error}. Fix: download or export it again.") from None
-    return tensors, metadata
+        q = rb.quantize(values.astype(rb.f32) if values.dtype == rb.f64 else values, target)
+    except rb.ShapeError:
+        return None
+    except (rb.LaneError, rb.CastError) as error:
+        raise ValueError(f"tensor {name!r}: {error}") from None
+    codes, back = q.codes.view(rb.u8) if q.scales is None else q.codes, rb.dequantize(q)
+    parts = {name: codes, f"{name}_scale": q.scales, f"{name}_scale_2": q.global_scale}
+    return {key: part for key, part in parts.items() if part is not None}, measure(values, back, back)
 
 
-def make_header(tensors: list[Tensor], dtypes: dict[str, str], metadata: dict[str, str]) -> bytes:
-    header: dict[str, object] = {"__metadata__": metadata} if metadata else {}
-    stop = 0
-    for tensor in tensors:
-        start, stop = stop, stop + math.prod(tensor.shape) * BITS[dtypes[tensor.name]] // 8
-        header[tensor.name] = {"dtype": dtypes[tensor.name], "shape": tensor.shape, "data_offsets": [start, stop]}
-    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text
+def convert_all(
+    tensors: dict[str, rb.Buffer], names: Iterable[str], target: str, saturate: bool
+) -> tuple[dict[str, rb.Buffer], dict[str, Loss]]:
+    narrow = [name for name, values in tensors.items() if values.dtype.bits <= 8 and values.dtype != rb.bool]
+    modules = {*narrow, *(name.rpartition(".")[0] for name in narrow if name.endswith("weight"))} - {""}
+    stored, losses = dict(tensors), {}
+    for name in names:
+        if tensors[name].dtype not in WIDE or is_scale(name, modules):
+            continue
+        if converted := convert(name, tensors[name], target, saturate):
+            if taken := converted[0].keys() & tensors.keys() - {name}:
+                raise ValueError(f"the scales of {name!r} would replace the tensor {min(taken)!r}. Fix: rename that.")
+            stored |= converted[0]
+            losses[name] = converted[1]
+    return stored, losses
 
 
-def chunks(path: Path, tensor: Tensor) -> Iterator[rb.HostBuffer]:
-    """The tensor's bytes. Each tensor has its own mapping, so its pages leave this process once it is done."""
-    data = rb.map_file(path, rb.u8, tensor.stop - tensor.start, offset=tensor.start)
-    for start in range(0, data.size, CHUNK_BYTES):
-        yield data[start : start + CHUNK_BYTES]
-
-
-def cast(raw: rb.HostBuffer, source: str, target: str, saturate: bool) -> tuple[rb.HostBuffer, int]:
-    """The values in ``raw`` as ``target``, and how many of them it cannot hold."""
-    try:
-        values = raw.view(source)
-    except rb.LayoutError:  # the format does not promise alignment
-        values = rb.decode(raw, source)
-    try:
-        return values.astype(target), 0
-    except rb.CastError:
-        result = values.astype(target, "unchecked")
-    before, after = values.astype(rb.f64).numpy(), result.astype(rb.f32).numpy()
-    lost = ~np.isfinite(after) & ~np.isnan(before) & (after != before)
-    if saturate:  # only where it was lost: an infinity that the target can hold stays, here as in the other chunks
-        bits = f"uint{BITS[target]}"
-        np.copyto(result.view(bits).numpy(), values.astype(target, "saturate").view(bits).numpy(), where=lost)
-    return result, int(lost.sum())
-
-
-def convert(
-    source: Path, output: Path, target: str, *, saturate: bool = False, progress: Callable[[int], object] = int
-) -> dict[str, int]:
-    """Writes ``output`` whole or not at all, and returns the number of overflows in each converted tensor.
-
-    ``target`` is a safetensors type name. ``progress`` is called with the size of each piece of ``source`` read.
-    """
-    tensors, metadata = read_header(source)
-    if output.exists() and output.samefile(source):
-        raise ValueError(f"{output} is the input. Fix: name another output.")
-    if output.is_symlink() or (output.exists() and not output.is_file()) or not output.parent.is_dir():
-        raise ValueError(f"{output} cannot be the output. Fix: name a regular file in a folder that exists.")
-    progress(source.stat().st_size - sum(tensor.stop - tensor.start for tensor in tensors))
-    dtypes = {tensor.name: target if tensor.dtype in CONVERTED else tensor.dtype for tensor in tensors}
-    tensors.sort(key=lambda tensor: -BITS[dtypes[tensor.name]])  # widest first, which aligns them all
-    overflows = {tensor.name: 0 for tensor in tensors if tensor.dtype in CONVERTED}
-
-    partial = output.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(make_header(tensors, dtypes, metadata))
-            for tensor in tensors:
-                for raw in chunks(source, tensor):
-                    result = raw
-                    if tensor.dtype in CONVERTED:
-                        result, count = cast(raw, tensor.dtype, target, saturate)
-                        overflows[tensor.name] += count
-                    file.write(result.host_bytes())
-                    progress(raw.nbytes)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
-    return overflows
+def save_as_cp_would(tensors: dict[str, rb.Buffer], output: Path, metadata: dict[str, str]) -> None:
+    """A device, a pipe or a file with other hard links is written in place, once the result is whole."""
+    if not output.exists() or (output.is_file() and output.stat().st_nlink == 1 and os.access(output.parent, os.W_OK)):
+        return save_file(tensors, output, metadata or None)
+    with tempfile.TemporaryDirectory() as folder:
+        save_file(tensors, Path(folder, "whole"), metadata or None)
+        with Path(folder, "whole").open("rb") as whole, output.open("wb") as file:
+            return shutil.copyfileobj(whole, file)
 
 
 def locate(source: str) -> Path:
@@ -178,8 +136,8 @@ def locate(source: str) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", help="a safetensors file, a model's folder, or owner/model on Hugging Face")
-    parser.add_argument("output", type=Path, help="the file to write, or to replace")
-    parser.add_argument("--to", choices=TARGETS, default="bf16")
+    parser.add_argument("output", type=Path, help="the file to write or to overwrite, or a folder for it")
+    parser.add_argument("--to", choices=PLAIN + SCALED, default="bf16")
     parser.add_argument("--saturate", action="store_true", help="clamp overflows, which else become infinity or NaN")
     options = parser.parse_args()
     try:
@@ -187,28 +145,38 @@ def main() -> None:
             # As an exception, a request to terminate removes the partial file on its way out.
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)))
             source = locate(options.source)
-            progress: Callable[[int], object] = int
+            output = options.output / source.name if options.output.is_dir() else options.output
+            if output.exists() and output.samefile(source):
+                raise ValueError(f"{output} is the input. Fix: name another output.")
+            if not output.parent.is_dir() or (output.is_symlink() and not output.exists()):
+                raise ValueError(f"{output} leads nowhere. Fix: name a file in a folder that exists.")
+            tensors, metadata = load_file(source), load_metadata(source)
+            names: Iterable[str] = tensors
             try:
                 from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
             except ImportError:
                 print("For a progress bar, pip install tqdm.", file=sys.stderr)
             else:
-                progress = stack.enter_context(tqdm(total=source.stat().st_size, unit="B", unit_scale=True)).update
-            overflows = convert(
-                source, options.output, TARGETS[options.to], saturate=options.saturate, progress=progress
-            )
-    except (OSError, ValueError) as error:
+                names = stack.enter_context(tqdm(tensors, unit="tensor"))
+            stored, losses = convert_all(tensors, names, options.to, options.saturate)
+            if options.to in SCALED and losses:
+                metadata["scaled_format"] = options.to
+            save_as_cp_would(stored, output, metadata)
+    except (OSError, ValueError, rb.Error) as error:
         parser.exit(1, f"{error}\n")
     except KeyboardInterrupt:
         parser.exit(130, "Interrupted.\n")
 
-    print(f"{options.output}: {options.output.stat().st_size:,} bytes, from {source.stat().st_size:,}")
-    print(f"tensors cast to {options.to}: {len(overflows):,}")
-    print(f"values that overflow: {sum(overflows.values()):,}")
-    for name, count in overflows.items():
-        if count:
-            print(f"  {count:,} in {name!r}")
-    if any(overflows.values()):
+    print("    error  became zero    overflow  tensor")
+    for name, loss in losses.items():
+        print(f"{loss.error:9.2e} {loss.zeros:12,} {loss.overflows:11,}  {name!r}")
+    overflows = sum(loss.overflows for loss in losses.values())
+    print(f"{output}: {sum(each.nbytes for each in stored.values()):,} bytes of data, from {source.stat().st_size:,}")
+    print(f"tensors converted to {options.to}: {len(losses):,}")
+    print(f"tensors kept as they were: {len(tensors) - len(losses):,}")
+    print(f"values that became zero: {sum(loss.zeros for loss in losses.values()):,}")
+    print(f"values that overflow: {overflows:,}")
+    if overflows:
         print("They were clamped." if options.saturate else "They are now infinite or NaN. Fix: pass --saturate.")
 
 

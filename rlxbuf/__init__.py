@@ -56,8 +56,8 @@ c64, c128 = _TYPES["c64"], _TYPES["c128"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rlxbuf.graph._graph import Graph
     from rlxbuf import safetensors as safetensors
+    from rlxbuf.graph._graph import Graph
     from rlxbuf.graph._node import Node
     from rlxbuf.scaled._convert import dequantize, quantize
     from rlxbuf.scaled._quantized import Quantized

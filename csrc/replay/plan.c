@@ -13,7 +13,8 @@ enum {
     FEW_LANES = 512,           /* of a kernel, to take as one */
     FEW_BYTES = 32 << 10,      /* of a built-in op, likewise. On CUDA no lane may have more */
     WIDEST_BYTES = 1 << 20,    /* and on the CPU */
-    LEAST_HEAVY_LANES = 256,   /* that are left to share out, if each may take any time */
+    LEAST_LANES = 16,          /* that are left to share out */
+    LEAST_HEAVY_LANES = 256,   /* if each may take any time */
     SMALL_SHARE = 64 << 10,    /* of memory that all lanes read or accumulate into */
     MOST_SHARED = 512 << 10,
     MOST_COPY_BYTES = 1 << 20, /* of one op */
@@ -89,40 +90,55 @@ static void shorten(const rlx_op *op, int64_t *sweep, int64_t parts, int64_t uni
     if (parts && parts <= (*sweep - 1) / unit && can_sweep(op, parts * unit)) *sweep = parts * unit;
 }
 
-/* Makes the op's sweep as short as other ops' sweeps of the same memory, and leaves its own for them. */
-static void match_sweep(rlx_spans *swept, const rlx_spans *written, const rlx_op *op, int64_t *sweep) {
+typedef struct {
+    rlx_spans written, divided;
+    rlx_spans swept; /* by ops that make several sweeps of it */
+} uses;
+
+/* The parts of this operand that a period of another use of its memory has, or 0. */
+static int64_t parts_in(const rlx_spans *spans, const rlx_span *span, rlx_part part) {
+    const rlx_span *other = rlx_spans_find(spans, span);
+    return other && other->division.period % (part.bits / 8) == 0 ? other->division.period / (part.bits / 8) : 0;
+}
+
+/* Makes the op's sweep as short as other ops' sweeps of the same memory, and leaves its own for them. A built-in op
+ * also follows ops on single rows, unless those are so short that they are more likely slices. */
+static void match_sweep(uses *known, const rlx_op *op, int64_t *sweep) {
     if (op->kind != RLX_OP_RESET_LANES) EACH_OPERAND(operand, op) {
         rlx_part part = part_of(op, operand);
         rlx_span span = span_of(op, operand, *sweep);
         if (!part.count) continue;
-        if (!span.division.period && rlx_spans_find(written, &span)) shorten(op, sweep, part.count, part.unit);
-        const rlx_span *other = rlx_spans_find(swept, &span);
-        int64_t period = other ? other->division.period : 0, part_bytes = part.bits / 8;
-        if (period % part_bytes == 0) shorten(op, sweep, period / part_bytes, part.unit);
+        if (!span.division.period && rlx_spans_find(&known->written, &span)) shorten(op, sweep, part.count, part.unit);
+        shorten(op, sweep, parts_in(&known->swept, &span, part), part.unit);
+        int64_t row = op->kind == RLX_OP_KERNEL ? 0 : parts_in(&known->divided, &span, part);
+        if (row >= LINE_LANES && op->lanes / row <= row) shorten(op, sweep, row, part.unit);
     }
     EACH_OPERAND(operand, op) {
         rlx_span span = span_of(op, operand, *sweep);
         int64_t period = span.division.accumulation ? 0 : span.division.period;
-        if (period && period < operand->bytes && operand->bytes % period == 0) rlx_spans_note(swept, span);
+        if (period && period < operand->bytes && operand->bytes % period == 0) rlx_spans_note(&known->swept, span);
     }
 }
 
 /* Leaves each in its member's `per_lane`. This only chooses among sweeps that are right for each op alone, and the
  * groups check whether they agree. */
 static int choose_sweeps(rlx_member *members, rlx_op *const *ops, int64_t count) {
-    rlx_spans swept = {0}, written = {0};
+    uses known = {0};
     for (int64_t k = 0; k < count; k++) {
         if (!ops[k]->lanes || !may_divide(ops[k])) continue;
         members[k].per_lane = longest_sweep(ops[k]);
-        EACH_OPERAND(operand, ops[k])
-            if (is_written(operand)) rlx_spans_note(&written, span_of(ops[k], operand, members[k].per_lane));
+        EACH_OPERAND(operand, ops[k]) {
+            rlx_span span = span_of(ops[k], operand, members[k].per_lane);
+            if (span.is_written) rlx_spans_note(&known.written, span);
+            if (span.division.period && !span.division.accumulation) rlx_spans_note(&known.divided, span);
+        }
     }
     for (int64_t turn = 0; turn < 2 * count; turn++) { /* forward and back */
         int64_t k = turn < count ? turn : 2 * count - 1 - turn;
-        if (members[k].per_lane) match_sweep(&swept, &written, ops[k], &members[k].per_lane);
+        if (members[k].per_lane) match_sweep(&known, ops[k], &members[k].per_lane);
     }
-    rlx_spans_clear(&swept), rlx_spans_clear(&written);
-    return -(swept.is_out_of_memory || written.is_out_of_memory);
+    rlx_spans_clear(&known.written), rlx_spans_clear(&known.divided), rlx_spans_clear(&known.swept);
+    return -(known.written.is_out_of_memory || known.divided.is_out_of_memory || known.swept.is_out_of_memory);
 }
 
 typedef struct {
@@ -147,6 +163,7 @@ static rlx_ending consider(const rlx_op *op, int is_cuda, candidate *c) {
     if (op->kind != RLX_OP_KERNEL && written / c->lanes > (is_cuda ? FEW_BYTES : WIDEST_BYTES))
         return ending(RLX_TOO_WIDE, -1);
     int64_t least = op->kind == RLX_OP_KERNEL ? op->lanes / FEW_LANES : written / FEW_BYTES;
+    if (op->kind == RLX_OP_KERNEL) least = larger(least, rlx_smaller(op->lanes / 32, LEAST_LANES));
     if (op->kind == RLX_OP_KERNEL && op->call.code->is_unbounded) least = larger(least, LEAST_HEAVY_LANES);
     if (op->kind == RLX_OP_KERNEL && c->lanes < rlx_smaller(rlx_smaller(least, c->sweep), LEAST_HEAVY_LANES))
         return ending(RLX_TOO_WIDE, -1);

@@ -263,7 +263,9 @@ class Scalars(Writer):
 def _results_to_stream(code: Code) -> dict[Statement, Statement | None]:
     """The stores of 32-bit results that every lane makes and none reads, each with the row that it is in."""
     plain = {inner: None if inner is each else each for each in code.body for inner in (each, *_row_of(each))}
-    others = {each.detail for each in walk(code.body) if each.op == "load" or (each.op == "store" and each not in plain)}
+    others = {
+        each.detail for each in walk(code.body) if each.op == "load" or (each.op == "store" and each not in plain)
+    }
     found = {
         store: row
         for store, row in plain.items()

@@ -77,7 +77,9 @@ class Vectors(Masks):
             return self._store_group(self.plan.groups[statement], statement)
         raw, kind, text = memory.raw, value.type, self.vector(value)
         if width(raw) == 4:
-            return self.out.line(f"rlx_store_nibbles({self.out.base(memory)}, {self.first(offset)}, {text}, {self.mask});")
+            return self.out.line(
+                f"rlx_store_nibbles({self.out.base(memory)}, {self.first(offset)}, {text}, {self.mask});"
+            )
         if self.mask == ALL and (streams := self.out.streams(statement, self.plan)):
             return self.out.line(f"vi32_stream({self._address(memory, offset)}, v{kind}_as_i32({text}), {streams});")
         if memory.root in self.spread.steps:

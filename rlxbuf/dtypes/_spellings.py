@@ -9,7 +9,7 @@ from rlxbuf.dtypes._dtype import BUILT_IN, DType
 from rlxbuf.errors import DTypeError
 
 _BY_NAME = {kind.name: kind for kind in BUILT_IN.values()}
-_SAFETENSORS = {
+SAFETENSORS = {
     **{short.upper(): kind for short, kind in BUILT_IN.items() if kind.bits > 8 and short != "c128"},
     "BOOL": BUILT_IN["bool"],
     "I8": BUILT_IN["i8"],
@@ -91,7 +91,7 @@ def _from_name(name: str) -> DType:
             f"{name!r} is ambiguous: counting bits it is {ours}, and counting bytes, as NumPy does, it is {numpys}",
             fix=f'write "{ours}" or "{numpys}"',
         )
-    if found := BUILT_IN.get(name) or _SAFETENSORS.get(name):
+    if found := BUILT_IN.get(name) or SAFETENSORS.get(name):
         return found
     # With a byte order in front, as in "<f4", the code can only be NumPy's.
     order, kind, size = name[:1], name[1:2], name[2:]

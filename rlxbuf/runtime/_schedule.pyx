@@ -282,7 +282,7 @@ cdef int refuse_replay(Schedule schedule) except -1:
         raise CaptureError("the schedule is already running", fix="give each thread a schedule of its own")
     if schedule.state == BROKEN:
         raise CaptureError("the schedule is incomplete, because its block raised", fix="capture it again")
-    raise CaptureError("the schedule's capture has not ended", fix="replay it after its `with` block")
+    raise CaptureError("the schedule's capture has not ended", fix="replay or explain it after its `with` block")
 
 
 cdef int op_failed(const rlx_op *op, object code, int64_t status, step=None, int64_t position=0) except -1:

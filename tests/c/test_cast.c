@@ -22,7 +22,8 @@
 enum { MAX_INPUTS = 1 << 20, LONGEST = 2 * RLX_CAST_BLOCK + 1, POISON = 0xA5 };
 
 static const char *const type_names[] = {"bool", "i8",   "i16", "i32", "i64",    "u8",     "u16", "u32", "u64",
-                                         "f16",  "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i4",  "u4",  "f4e2m1"};
+                                         "f16",  "bf16", "f32", "f64", "f8e4m3", "f8e5m2", "i4",  "u4",  "f4e2m1",
+                                         "f8e8m0"};
 static const char *const mode_names[] = {"checked", "exact", "saturate", "unchecked"};
 
 typedef struct {
@@ -195,11 +196,13 @@ static void test_accepted_values_convert_as_the_reference_does(cast_case c) {
     }
 }
 
-/* One refused value would mask another, so each runs alone among zeros. Most go in the first lanes, where the search
+/* One refused value would mask another, so each runs alone among ones. Most go in the first lanes, where the search
  * is short. A long list is sampled, more densely where the previous input was accepted. */
 static void test_each_refused_value_is_reported(cast_case c) {
     int64_t stride = refused.count / (quick ? 100 : 4000) + 1, next = 0;
-    uint64_t block[RLX_CAST_BLOCK] = {0};
+    uint64_t block[RLX_CAST_BLOCK] = {0}, one;
+    rlx_convert(c.from, RLX_U8, 1, RLX_CHECKED, &one);
+    for (int k = 0; k < RLX_CAST_BLOCK; k++) put(block, c.from, k, one);
     for (int64_t i = 0, seen = 0; i < inputs.count && seen < refused.count; i++) {
         if (inputs.at[i] != refused.at[seen]) continue;
         int is_edge = refused.count - seen < 8 || seen < 32 || (i > 0 && inputs.at[i - 1] != refused.at[seen - 1]);
@@ -210,7 +213,7 @@ static void test_each_refused_value_is_reported(cast_case c) {
         EACH_LEVEL(level)
             CHECK(run(c, output, block, RLX_CAST_BLOCK) == place, CASE_FORMAT ": accepted %" PRIx64, CASE(c),
                   inputs.at[i]);
-        put(block, c.from, place, 0);
+        put(block, c.from, place, one);
     }
 }
 

@@ -22,6 +22,7 @@ FLOATS = {
     "f4e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
     "f8e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "f8e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "f16": np.dtype(np.float16),
     "f32": np.dtype(np.float32),
@@ -118,10 +119,23 @@ def exact_to_float(value, target, mode):
     return math.nan if target == "f8e4m3" else math.copysign(math.inf, value)
 
 
+def exact_to_power(value, mode):
+    """Its one significant bit is odd, so a tie goes up."""
+    if math.isnan(value):
+        return value
+    if 0 < value < 1.5 * 2.0**127:
+        below = Fraction(2) ** (value.bit_length() - 1 if isinstance(value, int) else math.frexp(value)[1] - 1)
+        nearest = max(float(below * (1 + (value >= below * 3 / 2))), 2.0**-127)
+        return REFUSED if mode == "exact" and nearest != value else nearest
+    return {"saturate": 2.0 ** (127 if value > 0 else -127), "unchecked": math.nan}.get(mode, REFUSED)
+
+
 def exact_cast(value, target, mode):
     """The documented rules in rational arithmetic."""
     if target == "bool":
         return REFUSED if mode == "exact" and value not in (0, 1) else int(value != 0)
+    if target == "f8e8m0":
+        return exact_to_power(value, mode)
     return (exact_to_float if target in FLOATS else exact_to_integer)(value, target, mode)
 
 
@@ -175,8 +189,9 @@ def test_every_mode_agrees_with_rational_arithmetic(source, target):
         assert list(map(repr, actual)) == list(map(repr, results)), mode  # repr tells -0.0 from 0.0, and matches NaN
         for code, value in zip(refused, to_numbers(refused, source), strict=True):
             with pytest.raises(rb.CastError) as refusal:
-                convert(np.array([0, code, code], refused.dtype), source, target, mode)
-            assert (refusal.value.index, repr(refusal.value.value)) == (1, repr(value)), mode
+                convert(np.array([accepted[0], code, code], refused.dtype), source, target, mode)
+            shown = repr(bool(value) if source == "bool" else value)
+            assert (refusal.value.index, repr(refusal.value.value)) == (1, shown), mode
 
 
 @pytest.mark.parametrize("source", TYPES)
@@ -191,6 +206,8 @@ def test_is_lossless_exactly_when_no_value_changes(source):
 def test_every_narrow_input_agrees_with_numpy_and_ml_dtypes(source, target):
     codes = np.arange(1 << bits_of(source)).astype(code_type(source))
     values = codes.view(TYPES[source]).astype(np.float32)
+    if target == "f8e8m0":  # ml_dtypes rounds up everything between its two least values
+        codes, values = (each[~((values > 2.0**-127) & (values < 1.5 * 2.0**-127))] for each in (codes, values))
     if target == "f4e2m1":  # ml_dtypes turns NaN into -0.0 there
         values = np.where(np.isnan(values), np.float32(0), values)
     expected = values.astype(TYPES[target]).view(code_type(target))
@@ -220,6 +237,7 @@ def cuda_cases():
         return list(itertools.product(TYPES, TYPES, MODES))
     targets = random.Random(6).sample(list(TYPES), len(TYPES))
     popular = [("f32", "f16", "saturate"), ("f32", "bf16", "checked"), ("f32", "f4e2m1", "checked")]
+    popular += [("f32", "f8e8m0", "checked")]
     return list(dict.fromkeys([*zip(TYPES, targets, itertools.cycle(MODES)), *popular]))
 
 

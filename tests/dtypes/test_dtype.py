@@ -13,6 +13,7 @@ TYPES = [  # short name, name, bits, alignment
     ("bf16", "bfloat16", 16, 2),
     ("f8e4m3", "float8_e4m3fn", 8, 1),
     ("f8e5m2", "float8_e5m2", 8, 1),
+    ("f8e8m0", "float8_e8m0fnu", 8, 1),
     ("f4e2m1", "float4_e2m1fn", 4, 1),
     ("c64", "complex64", 64, 4),
     ("c128", "complex128", 128, 8),

@@ -25,6 +25,7 @@ SAFETENSORS = {
     **{f"{sign}{bits}": getattr(rb, f"{sign.lower()}{bits}") for sign in "IU" for bits in (8, 16, 32, 64)},
     "F8_E4M3": rb.f8e4m3,
     "F8_E5M2": rb.f8e5m2,
+    "F8_E8M0": rb.f8e8m0,
     "F4": rb.f4e2m1,
 }
 

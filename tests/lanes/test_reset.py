@@ -289,3 +289,8 @@ def test_the_mask_may_be_a_whole_state_but_no_other_written_memory(device):
         with pytest.raises(rb.LayoutError, match="overlaps"):
             call()
     assert values(mask, state) == [[1] * 4, [[1] * 4] * 2]
+
+
+def test_a_type_with_no_zero_is_no_mask():
+    with pytest.raises(rb.DTypeError, match="mask is f8e8m0"):
+        rb.reset_lanes(rb.zeros(2, rb.f32), 0, rb.zeros(2, rb.f8e8m0))

@@ -214,3 +214,9 @@ def test_a_fault_that_another_library_waited_for_is_raised_by_the_next_launch_or
         sys.stderr = sys.stdout
     """
     assert "LaneError: kernel.py:3: lane 0: assert" in run_python(source)
+
+
+def test_an_assert_may_bring_its_own_fix(ways):
+    program = kernel("x: In[i32, n]", 'assert x[i] > 0, f"the count is {x[i]}. Fix: start from 1."')
+    error = fault(program, ways, x=np.int32([1, 0]))
+    assert str(error).endswith("lane 1: the count is 0. Fix: start from 1.")

@@ -79,7 +79,7 @@ def test_a_function_has_the_bits_of_the_c_preludes(name):
     assert bits(run(kernel("x: InOut[f32, n]", f"x[i] = math.{name}(x[i])"), ["cpu"], x=x)["x"]) == bits(y)
 
 
-NAMES = "bool i4 u4 i8 u8 i16 u16 i32 u32 i64 u64 f4e2m1 f8e4m3 f8e5m2 f16 bf16 f32 f64"
+NAMES = "bool i4 u4 i8 u8 i16 u16 i32 u32 i64 u64 f4e2m1 f8e4m3 f8e5m2 f8e8m0 f16 bf16 f32 f64"
 NUMBERS = [getattr(rb, name) for name in NAMES.split()]
 MODES = ["checked", "exact", "saturate", "unchecked"]
 
@@ -87,7 +87,20 @@ MODES = ["checked", "exact", "saturate", "unchecked"]
 def values_of(kind):
     near = [2.0**k + d for k in (0, 3, 4, 7, 8, 11, 15, 16, 24, 31, 32, 53, 63, 64) for d in (-1, -0.5, 0, 1)]
     near += [0.1, 0.25, 0.75, 5, 6, 7, 448, 464, 465, 57344, 61440, 65504, 65519.99, 65520, 3.39e38, 3.4028235e38, 1e39]
-    near += [1 + 2.0**-11 + 2.0**-40, 2.0**-10, 2.0**-17, 2.0**-25, 6e-8, 1e-40, 1e-310, math.inf]
+    near += [
+        1 + 2.0**-11 + 2.0**-40,
+        2.0**-10,
+        2.0**-17,
+        2.0**-25,
+        6e-8,
+        1e-40,
+        2.0**-127,
+        8.8e-39,
+        8.9e-39,
+        2.56e38,
+        1e-310,
+        math.inf,
+    ]
     found = rb.array([0, math.nan, *near, *(-x for x in near), -0.0], "f64").astype(kind, mode="unchecked")
     odd = rb.array([2**60 + 2**52 + 1, 2**63 - 1, 2**24 + 1, -(2**53) - 1], "i64").astype(kind, mode="saturate")
     return rb.array(found.tolist() + odd.tolist(), kind)

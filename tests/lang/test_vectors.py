@@ -67,3 +67,24 @@ def test_a_cache_hit_starts_no_process(monkeypatch):
     x, y = np.ones(40, "f4"), np.zeros(40, "f4")
     support.kernel(ROWS, "y[i] = x[i] * 3")(x, np.ones((40, 1), "f4"), y)
     assert (y == 3).all()
+
+
+PACKED = "x: In[i4, n, 2 * m], y: InOut[u4, n, 2 * m], total: Out[i64, n], a: int, b: int, c: int"
+PACKED_ROWS = "y[i, a : a + c] = x[i, b : b + c] + 8\ntotal[i] = rl.sum(y[i, b:] * x[i, b:])"
+
+
+@pytest.mark.parametrize("level", [*simd_levels(), "cuda"])
+def test_packed_rows_may_begin_and_end_anywhere(level, monkeypatch, request):
+    device = request.getfixturevalue("cuda") if level == "cuda" else "cpu"
+    monkeypatch.setenv("RLXBUF_SIMD", level.replace("cuda", ""))
+    program, rng = support.kernel(PACKED, PACKED_ROWS), np.random.default_rng(0)
+    assert level == "scalar" or re.search("(along a row or a loop|these rows):\n.* y.i, a", program.explain(device))
+    for _ in range(20 if level == "cuda" else 300):
+        width = 2 * rng.integers(1, 50)
+        x, y = rng.integers(-8, 8, (3, width)), rng.integers(0, 16, (3, width))
+        a, b = rng.integers(0, width, 2).tolist()
+        c = int(rng.integers(0, width - max(a, b) + 1))
+        held = [rb.array(x.tolist(), rb.i4, device), rb.array(y.tolist(), rb.u4, device), rb.zeros(3, rb.i64, device)]
+        program(*held, a, b, c)
+        y[:, a : a + c] = x[:, b : b + c] + 8
+        assert [each.to_host().tolist() for each in held[1:]] == [y.tolist(), (x * y)[:, b:].sum(1).tolist()]

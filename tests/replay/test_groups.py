@@ -54,6 +54,12 @@ def test_a_rollout_is_one_group_with_its_accumulations_and_a_pass_over_all_its_r
     assert "group of 512 lanes: copy 40 times, columns 41 times, count 40 times, total 40 times." in rollout.explain()
 
 
+def test_a_fill_follows_later_ops_on_its_rows_and_a_small_stranger_stays_out():
+    obs, x = ints(8, N), ints(N)
+    assert "whole step" in explained((obs.fill, 0), (p.mix, x, obs[0], 1), (obs[5].copy_from, x))
+    assert "op 1, fill, has other lanes" in explained((p.mix, x, obs[0], 1), (ints(1).fill, 0))
+
+
 def test_a_long_rollout_that_reads_all_its_rows_at_each_step_is_planned():
     """In time that is quadratic, this would take hours."""
     obs, x = ints(100_000, 64), ints(64)

@@ -174,3 +174,14 @@ def test_packed_values_lie_low_nibble_first(run, name, values):
     run(body, 8, x=x, loaded=loaded, packed=packed, stored=stored)
     assert packed.tobytes().hex() == stored.tobytes().hex() == "1032547698badcfe"
     assert loaded.tobytes() == x.tobytes()
+
+
+def test_a_body_converts_f8e8m0_as_a_cast_does_and_may_use_that_name_itself(device):
+    params = [rb.In("x", rb.f32, "n"), rb.Out("e", rb.f8e8m0, "n"), rb.Out("y", rb.f32, "n")]
+    body = "e[i] = rlx_f32_to_f8e8m0(x[i]); y[i] = rlx_f8e8m0_to_f32(e[i]);"
+    kernel = rb.Program("powers", params, header="typedef u8 f8e8m0;", body=body).compile(device)
+    bits = (np.arange(1 << 11, dtype=np.uint32)[:, None] << 21) + np.uint32([0, 1, (1 << 21) - 1])
+    x = rb.array(bits.reshape(-1).view(np.float32), device=device)
+    e, y, wanted = rb.empty(x.size, rb.f8e8m0, device), x.copy(), x.to_host().astype(rb.f8e8m0, "unchecked")
+    kernel.run(x, e, y)
+    assert repr([e.to_host().tolist(), y.to_host().tolist()]) == repr([wanted.tolist()] * 2)

@@ -43,6 +43,9 @@ def valid_calls(device):
     config = rb.DispatchConfig(1 << 20, {"n": 4})
     Path("data.bin").write_bytes(bytes(32))
 
+    q = rb.quantize(a, "fp8_row")
+    rb.safetensors.save_file({"a": host}, "a.safetensors")
+
     graph = rb.Graph("g")
     x, m = graph.input("x", (4,), rb.f32), graph.input("m", (4,), rb.u8)
     test = graph.compare("lt", x, x)
@@ -72,6 +75,11 @@ def valid_calls(device):
         "Schedule.replay": (schedule.replay, [2], {"stream": stream}),
         "Schedule.profile": (schedule.profile, [2], {"stream": stream}),
         "Schedule.explain": (schedule.explain, [], {}),
+        "quantize": (rb.quantize, [b, "fp8_row"], {"rule": None, "out": q, **on}),
+        "dequantize": (rb.dequantize, [q, rb.f32], {"out": c, **on}),
+        "Quantized": (rb.Quantized, ["fp8_row", q.codes, q.scales, None], {}),
+        "Quantized.to_device": (q.to_device, [device], on),
+        "load_file": (rb.safetensors.load_file, ["a.safetensors", device], {}),
         "Device": (rb.Device, [device], {}),
         "Stream": (rb.Stream, [device], {}),
         "Stream.wait": (stream.wait, [event], {}),

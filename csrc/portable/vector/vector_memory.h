@@ -44,10 +44,13 @@ RLX_INLINE vi32 vu4_load_some(const char *bytes, i64 first, vmask m) {
         int k;
         RLX_EACH(k, m_bits(m)) words[k / 8] |= (u32)rlx_load_u4(bytes, first + k) << k % 8 * 4;
     }
-    const vu32 both = W > 8 ? vu32_select(m_first(8), vu32_splat(words[0]), vu32_splat(words[1])) : vu32_splat(words[0]);
+    vu32 both = vu32_splat(words[0]);
+    if (W > 8) both = vu32_select(m_first(W / 2), both, vu32_splat(words[1]));
     return (vi32)(both >> (vu32)(vi32_iota() * 4 & 31) & 15);
 }
-RLX_INLINE vi32 vi4_load_some(const char *bytes, i64 first, vmask m) { return (vu4_load_some(bytes, first, m) ^ 8) - 8; }
+RLX_INLINE vi32 vi4_load_some(const char *bytes, i64 first, vmask m) {
+    return (vu4_load_some(bytes, first, m) ^ 8) - 8;
+}
 
 RLX_INLINE void rlx_store_nibbles(char *bytes, i64 first, vi32 a, vmask m) {
     if (__builtin_expect(m_all(m) && !(first & 1), 1)) return rlx_put_nibbles(bytes + (first >> 1), a & 15);
