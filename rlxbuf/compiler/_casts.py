@@ -111,6 +111,10 @@ class Casts(Builder):
 
     def _truncated(self, x: Var, target: str, mode: str, tests: list[Var]) -> Var:
         (low, high), kind = limits(target), loaded(target)
+        if mode in ("saturate", "unchecked") and width(target) <= 16:  # both ends are exact as floats
+            above = self.pick(self.test("gt", x, low), x, low)
+            whole = self.convert(self.pick(self.test("lt", above, high), above, high), kind)
+            return self.pick(self.test("eq", x, x), whole, 0) if low else whole
         is_low, is_high = self.test("lt", x, low), self.test("ge", x, high + 1)  # both bounds are exact as floats
         is_inside = self.op("and", self.test("ge", x, low), self.test("lt", x, high + 1))
         whole = self.convert(self.pick(is_inside, x, 0), kind)

@@ -133,6 +133,8 @@ class Planner:
         inner = math.prod(constant(size) if isinstance(size, Const) else math.inf for size in sizes[-plan.joined :])
         if inner < 3:
             return self._refuse(None, "too few lanes lie side by side")
+        if _waits_for_a_short_fold(plan) and plan.vector <= 1.25 * _PLACES * plan.scalar:
+            return plan
         spent_alone = sum(self._scalar_cost(each) for each in code.body if each in plan.alone)
         if plan.vector > _WORTH * min(inner, _PLACES) * plan.scalar or spent_alone > _WORTH * plan.scalar:
             worst = max(filter(plan.alone.get, plan.alone), key=self._scalar_cost, default=None)
@@ -380,6 +382,14 @@ def routine_plan(name: str) -> Plan:
         code = compiled_routine(name)
         _routine_plans[name] = Planner(replace(code, setup=[], body=code.setup + code.body)).routine()
     return _routine_plans[name]
+
+
+def _waits_for_a_short_fold(plan: Plan) -> bool:
+    """Whether a lane reduces a short row and then writes one. A lane alone would be one long chain of dependent steps.
+    With neighbours, the reductions overlap, and what lies between the two rows runs as vectors."""
+    rows = [each for each in plan.block if each.op == "row" and each in plan.alone]
+    are_short = all(None not in map(constant, row.args) and _passes(row) <= 64 for row in rows)
+    return are_short and bool(rows) and bool(rows[0].detail) and not rows[-1].detail
 
 
 def _is_access(statement: Statement) -> bool:

@@ -183,17 +183,17 @@ class Scalars(Writer):
         fold: Fold | None = statement.detail
         outer, count = len(sizes) - plan.joined, f"({' * '.join(sizes[-plan.joined :])})"
         self.swept.append(statement)
-        vectors = Vectors(self, plan)
+        vectors, known = Vectors(self, plan), [*map(constant, statement.args[-plan.joined :])]
+        fixed = None if None in known else math.prod(known)
         with contextlib.ExitStack() as loops:
             for axis, index in enumerate(statement.results[:-1]):
                 loops.enter_context(self.counting(index, sizes[axis] if axis < outer else "1"))
             if statement.op == "row":
                 self.spend(count)
             if statement.op == "for" or not self._moves_bytes(vectors, count):
-                self._sweep(vectors, count, fold, statement.op == "for")
+                self._sweep(vectors, count, fold, statement.op == "for", fixed)
         if fold:
-            is_fixed = None not in map(constant, statement.args)
-            self._finish(vectors, fold, f"(rlx_slots({count}) + W - 1) / W" if is_fixed else "64 / W")
+            self._finish(vectors, fold, f"(rlx_slots({fixed}) + W - 1) / W" if fixed else "64 / W")
 
     def _moves_bytes(self, vectors: Vectors, count: str) -> bool:
         """Leaves a long copy, or a fill with one byte, to libc, which moves narrow values a register at a time."""
@@ -219,10 +219,10 @@ class Scalars(Writer):
             self.line(f"__builtin_{'memmove' if loads else 'memset'}({target}, {source}, {count} * {size});")
         return True
 
-    def _sweep(self, vectors: Vectors, count: str, fold: Fold | None, is_loop: bool) -> None:
-        """A reduction takes 64 elements at a time, since a sum has that many slots."""
+    def _sweep(self, vectors: Vectors, count: str, fold: Fold | None, is_loop: bool, fixed: int | None) -> None:
+        """A reduction takes 64 elements at a time, since a sum has that many slots. ``fixed`` is a constant count."""
         block, done = vectors.plan.block, self.declare("i64", self.fresh("k"))
-        turn, is_checked = "64" if fold else "W", can_thin(block)
+        turn, is_checked = str(fixed if fixed in (16, 32, 48) else 64) if fold else "W", can_thin(block)
         self.line(f"{done} = 0, {vectors.hit} = -1;")
         if fold:
             vectors.start_fold(fold, "64 / W")
@@ -241,7 +241,7 @@ class Scalars(Writer):
                 if fold:
                     vectors.slot = self.fresh("u")
                     self.line(f"{self.declare('i64', self.name((vectors, fold), 'k'))} = {done} >> 6;")
-                    loop = f"for (int {vectors.slot} = 0; {vectors.slot} < 64 / W; {vectors.slot}++)"
+                    loop = f"for (int {vectors.slot} = 0; {vectors.slot} < {turn} / W; {vectors.slot}++)"
                     stack.enter_context(self.braces(f"RLX_UNROLLED {loop}" if is_short else loop))
                     start = f"({done} + {vectors.slot} * W)"
                     stack.enter_context(self.braces(f"if ({start} < {count})" * (not is_whole)))

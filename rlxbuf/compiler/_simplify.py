@@ -12,7 +12,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from rlxbuf.compiler import _prune
+from rlxbuf.compiler import _chains, _prune
 from rlxbuf.compiler._builder import constant, key_of
 from rlxbuf.compiler._casts import typed
 from rlxbuf.compiler._ir import (
@@ -48,8 +48,9 @@ _FOLDS: dict[str, Any] = {
 
 def simplified(code: Code) -> Code:
     code = _prune.for_compiling(_Simplifier(code).result())
-    if body := _with_cells_for_arrays(code.body):
-        code = _prune.for_compiling(_Simplifier(replace(code, body=body)).result())
+    if any(each.op == "store" and each.detail.is_local for each in walk(code.body)):
+        code = _chains.joined(replace(code, body=_with_cells_for_arrays(code.body)))
+        code = _prune.for_compiling(_Simplifier(code).result())
     return code
 
 
@@ -61,7 +62,7 @@ def split(var: Var, made_by: dict[Var, Statement]) -> tuple[Var | None, int]:
     return (None, var.value) if isinstance(var, Const) else (var, 0)
 
 
-def _with_cells_for_arrays(body: Block) -> Block | None:
+def _with_cells_for_arrays(body: Block) -> Block:
     """A local array whose offsets are all constants needs no memory."""
     accesses = [each for each in walk(body) if each.op in ("load", "store") and each.detail.is_local]
     kept = {each.detail.root for each in accesses if not isinstance(each.args[0], Const) or width(each.detail.raw) == 4}
@@ -74,8 +75,7 @@ def _with_cells_for_arrays(body: Block) -> Block | None:
         cell = cells.setdefault((memory, constant(statement.args[0])), Cell(memory.name, True, loaded(memory.raw)))
         return [replace(statement, op="get" if statement.op == "load" else "set", args=statement.args[1:], detail=cell)]
 
-    changed = rewritten(body, change)
-    return changed if cells else None
+    return rewritten(body, change)
 
 
 class _Simplifier:

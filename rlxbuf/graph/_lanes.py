@@ -49,8 +49,8 @@ class LaneBuilders(Builders):
 
     def _mask(self, mask: object, what: str) -> Node:
         node = self._own(mask, f"{what}: mask")
-        if not is_real(node.dtype) or str(node.dtype) == "f8e8m0":  # which has no zero
-            raise DTypeError(f"{what}: mask is {type_of(node)}", fix="use a bool, integer or f32 mask")
+        if not is_real(node.dtype):
+            raise DTypeError(f"{what}: mask is {type_of(node)}", fix="use a bool, integer or float mask")
         return node
 
     def _broadcast(self, mask: Node, shape: Shape) -> Node:

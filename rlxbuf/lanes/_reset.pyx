@@ -289,8 +289,10 @@ cdef int make_op(Plan *plan, state, tuple states, reset_to, Buffer selector, axi
     plan.op.reset.lanes, plan.op.reset.mask_is_state = selector.count, False
     plan.entry, plan.device, plan.given[<int>MASK] = -1, <PyObject *>selector._device, <PyObject *>selector
     admit(plan, selector, MASK, selector._dtype.width)
-    if selector._dtype.kind != NUMBER or selector._dtype.code == RLX_F8E8M0:  # which has no zero
-        raise DTypeError(f"reset_lanes: mask is {describe(selector)}", fix="use a bool, integer or f32 mask")
+    if selector._dtype.code == RLX_F8E8M0:
+        raise DTypeError(f"reset_lanes: mask is {describe(selector)}, which has no zero", fix="use a bool mask")
+    if selector._dtype.kind != NUMBER:
+        raise DTypeError(f"reset_lanes: mask is {describe(selector)}", fix="use a bool, integer or float mask")
     if selector.rank != 1:
         raise ShapeError(
             f"reset_lanes: mask must have rank 1, got {describe(selector)}", fix="pass `rb.wrap(mask).reshape(-1)`"

@@ -24,20 +24,19 @@ def size_bits(x: Any) -> Any:
     return rl.bitcast(f32(x), i32) & 0x7FFF_FFFF
 
 
-def refuse(value: Any, position: Any, width: Any) -> None:
-    assert math.isfinite(value), (
-        f"row {position // width}, column {position % width} of the source is {value}, which no scale can bring into "
-        "range. Fix: replace the values that are not finite."
-    )
+def check_finite(bits: Any, values: Any, first: Any, width: Any) -> Any:
+    """The magnitude with these bits, the greatest of some values from the flat position ``first`` of rows this wide."""
+    if bits >= INFINITY_BITS:
+        at = rl.argmax(size_bits(values) >= INFINITY_BITS)
+        assert math.isfinite(values[at]), (
+            f"row {(first + at) // width}, column {(first + at) % width} of the source is {values[at]}, which no scale "
+            "can bring into range. Fix: replace the values that are not finite."
+        )
+    return rl.bitcast(bits, f32)
 
 
 def largest(block: Any, first: Any, width: Any) -> Any:
-    """The greatest magnitude in a block, which begins at the flat position ``first`` of rows this wide."""
-    bits = rl.max(size_bits(block))
-    if bits >= INFINITY_BITS:
-        at = rl.argmax(size_bits(block) >= INFINITY_BITS)
-        refuse(block[at], first + at, width)
-    return rl.bitcast(bits, f32)
+    return check_finite(rl.max(size_bits(block)), block, first, width)
 
 
 def or_one(scale: Any) -> Any:
@@ -48,17 +47,16 @@ def or_one(scale: Any) -> Any:
 @for_each_type
 def find_largest(T: Any) -> Any:
     @rl.program(over=n)
-    def find_largest(i: int, x: In[T, n], top: InOut[i32, 1], width: int) -> None:
-        refuse(x[i], i, width)
+    def find_largest(i: int, x: In[T, n], top: InOut[i32, 1]) -> None:
         top[0] = max(top[0], size_bits(x[i]))
 
     return find_largest
 
 
 @for_each_type
-def largest_to_scale() -> Any:
+def largest_to_scale(T: Any) -> Any:
     @rl.program(over=1)
-    def largest_to_scale(i: int, scale: InOut[f32, 1], limit: f32) -> None:
-        scale[0] = or_one(scale[0] / limit)
+    def largest_to_scale(i: int, x: In[T, n], scale: InOut[f32, 1], limit: f32, width: int) -> None:
+        scale[0] = or_one(check_finite(size_bits(scale[0]), x, 0, width) / limit)
 
     return largest_to_scale

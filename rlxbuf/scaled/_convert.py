@@ -123,8 +123,8 @@ def _quantizing(source: Buffer, q: Quantized, rule: str) -> list[_Call]:
     if name in ("fp8_tensor", "nvfp4"):  # until it is known, their one f32 scale holds the bits of the largest value
         make, limit = (_nvfp4.quantize, _nvfp4.LIMIT) if name == "nvfp4" else (_fp8.quantize_tensor, _fp8.LIMIT)
         return [
-            (_common.find_largest(T), source.reshape(-1), views[-1].view(BUILT_IN["i32"]), width),
-            (_common.largest_to_scale(), views[-1], limit),
+            (_common.find_largest(T), source.reshape(-1), views[-1].view(BUILT_IN["i32"])),
+            (_common.largest_to_scale(T), source.reshape(-1), views[-1], limit, width),
             (make(T), *views),
         ]
     if name in ("mxfp8", "mxfp4"):

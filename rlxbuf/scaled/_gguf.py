@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import rlxbuf.lang as rl
-from rlxbuf.lang import In, Out, f16, i8, i32, q4_0, q8_0, u8
+from rlxbuf.lang import In, Out, f16, i8, q4_0, q8_0, u4, u8
 from rlxbuf.scaled._common import for_each_type, largest, n
 
 BLOCK, HALF = 32, 16
@@ -27,13 +27,13 @@ def quantize_q8_0(T: Any) -> Any:
     def quantize_q8_0(b: int, x: In[T, n, BLOCK], codes: Out[q8_0, n], width: int) -> None:
         inverse = store_scale(codes[b], largest(x[b], BLOCK * b, width) / 127, BLOCK * b, width)
         away = x[b] * inverse + math.copysign(BELOW_HALF, x[b])
-        codes[b].qs[:] = rl.cast(rl.cast(away, i32, "saturate"), i8, "unchecked")
+        codes[b].qs[:] = rl.cast(away, i8, "saturate")
 
     return quantize_q8_0
 
 
 def nibble(x: Any, inverse: Any) -> Any:
-    return min(rl.cast(x * inverse + 8.5, i32, "saturate"), 15)
+    return rl.cast(x * inverse + 8.5, u4, "saturate")
 
 
 @for_each_type

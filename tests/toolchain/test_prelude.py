@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import rlxbuf as rb
 from rlxbuf.errors import ProgramError
 from rlxbuf.toolchain import _cc, _sources
 
