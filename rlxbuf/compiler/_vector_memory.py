@@ -218,7 +218,7 @@ class Vectors(Masks):
         within = set(inner)
         self.first_sets.update(changed)
         leaving: list[Var | Cell] = [*made, *changed]
-        leaving = [thing for thing in leaving if not within.issuperset(self.out.planner.readers[thing])]
+        leaving = [thing for thing in leaving if self._goes_out(thing, within)]
         entering: list[Var | Cell] = [*dict.fromkeys(used), *(cell for cell in cells if self._comes_in(cell, within))]
         arrays = {
             thing: self._spill(thing, thing in entering) for thing in (*entering, *leaving) if spread.varies(thing)
@@ -256,6 +256,11 @@ class Vectors(Masks):
 
     def _comes_in(self, cell: Cell, within: set[Statement]) -> bool:
         return not within.issuperset(self.out.planner.setters[cell])
+
+    def _goes_out(self, thing: Var | Cell, within: set[Statement]) -> bool:
+        """What came in may be read by these same statements, in the next pass of a loop around them."""
+        comes_back = isinstance(thing, Cell) and self._comes_in(thing, within)
+        return comes_back or not within.issuperset(self.out.planner.readers[thing])
 
     def _spill(self, thing: Var | Cell, is_needed: bool) -> str:
         kind = "i32" if thing.type == "bool" else self.kind(thing)

@@ -88,3 +88,20 @@ def test_packed_rows_may_begin_and_end_anywhere(level, monkeypatch, request):
         program(*held, a, b, c)
         y[:, a : a + c] = x[:, b : b + c] + 8
         assert [each.to_host().tolist() for each in held[1:]] == [y.tolist(), (x * y)[:, b:].sum(1).tolist()]
+
+
+@pytest.mark.parametrize("seed", [0, 4, 8, 12])
+@pytest.mark.parametrize(
+    ("start", "use"),
+    [
+        ("held = rl.zeros(2, f32)", "y[t, i] = held[0]; held[0] += x[i]"),
+        ("held = rl.Random(1, i, 2)", "y[t, i] = held.uniform()"),
+    ],
+)
+def test_what_runs_one_lane_at_a_time_keeps_its_variables_for_the_next_pass(start, use, seed):
+    """Nothing else reads `held`. The update at a place that the lane picks has no vector form."""
+    body = f"{start}\nfor t in range(m):\n  if x[i] > t - 3:\n    seen[t] += 1; {use}\n  z[t, i] = math.cos(x[i] * t)"
+    with compare.planning(seed):
+        program = support.kernel("x: In[f32, n], y: Out[f32, m, n], z: Out[f32, m, n], seen: InOut[i32, m]", body)
+        y, x = np.zeros((6, 37), "f4"), np.linspace(-4, 4, 37, dtype="f4")
+        support.run(program, x=x, y=y, z=y.copy(), seen=np.zeros(6, "i4"))
