@@ -1,4 +1,4 @@
-"""The scaled formats on 16 Mi values, beside torchao and gguf, and beside a `memcpy` of the f32 values."""
+"""The scaled formats on 16 Mi values beside a `memcpy` of them, and on 1 Mi beside torchao and gguf."""
 
 import ctypes
 from collections.abc import Iterator
@@ -14,21 +14,21 @@ from bench.scaled_peers import by_peer, bytes_of
 from bench.timing import Contender
 
 FORMATS = ("fp8_tensor", "fp8_row", "fp8_block", "int8_row", "mxfp8", "mxfp4", "nvfp4", "q8_0", "q4_0")
-SHAPE, PATTERN_ROWS = (4096, 4096), 128
+COLS, PATTERN_ROWS = 4096, 128
 
 
 @cache
 def pattern() -> Any:
     """The values are these rows again and again, so the bytes that they should give are quick to work out."""
-    return np.random.default_rng(0).standard_normal((PATTERN_ROWS, SHAPE[1]), np.float32)
+    return np.random.default_rng(0).standard_normal((PATTERN_ROWS, COLS), np.float32)
 
 
 def contenders(name: str, is_quantizing: bool, against_memcpy: bool, peers: Peers) -> Iterator[Contender]:
     peer = "gguf" if name[0] == "q" else "torchao"
     if not peers.load(peer):
         return
-    repeats = SHAPE[0] // PATTERN_ROWS
-    x, y = rb.array(np.tile(pattern(), (repeats, 1))), rb.zeros(SHAPE, rb.f32)
+    repeats = 32 if against_memcpy else 2
+    x, y = rb.array(np.tile(pattern(), (repeats, 1))), rb.zeros((repeats * PATTERN_ROWS, COLS), rb.f32)
     (codes, *_), values = by_peer(pattern(), name)
     q, expected = rb.quantize(x, name), np.asarray(values())
 
@@ -57,10 +57,8 @@ def contenders(name: str, is_quantizing: bool, against_memcpy: bool, peers: Peer
 
 
 ROWS = [
-    Row(
-        "Scaled formats", f"{verb} {name}, 16 Mi{against}", partial(contenders, name, verb == "quantize", bool(against))
-    )
-    for against in ("", ", against `memcpy`")
+    Row("Scaled formats", f"{verb} {name}, {size}", partial(contenders, name, verb == "quantize", "memcpy" in size))
+    for size in ("16 Mi, against `memcpy`", "1 Mi")
     for verb in ("quantize", "dequantize")
     for name in FORMATS
 ]

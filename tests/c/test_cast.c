@@ -440,8 +440,8 @@ static void test_encode_takes_any_exponent(void) {
         CHECK(!rlx_encode(to, huge, RLX_SATURATE, &bits) && bits == rlx_max_bits(to), "%s", type_names[to]);
         CHECK(rlx_encode(to, tiny, RLX_EXACT, &bits) == lost, "%s", type_names[to]);
         CHECK(!rlx_encode(to, tiny, RLX_SATURATE, &bits) && bits == (to == RLX_BOOL), "%s", type_names[to]);
-        CHECK(!rlx_encode(to, (rlx_number){RLX_FINITE, 0, 0, 1 << 30}, RLX_EXACT, &bits) && !bits, "%s",
-              type_names[to]);
+        rlx_verdict zero = rlx_encode(to, (rlx_number){RLX_FINITE, 0, 0, 1 << 30}, RLX_EXACT, &bits);
+        CHECK(to == RLX_F8E8M0 ? zero != RLX_FITS : zero == RLX_FITS && !bits, "%s", type_names[to]);
         rlx_convert(to, RLX_U8, 1, RLX_EXACT, &one);
         for (int shift = 0; shift < 64; shift++)
             CHECK(!rlx_encode(to, (rlx_number){RLX_FINITE, 0, (uint64_t)1 << shift, -shift}, RLX_EXACT, &bits) &&
@@ -461,6 +461,7 @@ int main(int argc, char **argv) {
     test_narrow_header(RLX_F8E4M3, rlx_f32_bits_to_f8e4m3_bits, rlx_f8e4m3_bits_to_f32_bits);
     test_narrow_header(RLX_F8E5M2, rlx_f32_bits_to_f8e5m2_bits, rlx_f8e5m2_bits_to_f32_bits);
     test_narrow_header(RLX_F4E2M1, rlx_f32_bits_to_f4e2m1_bits, rlx_f4e2m1_bits_to_f32_bits);
+    test_narrow_header(RLX_F8E8M0, rlx_f32_bits_to_f8e8m0_bits, rlx_f8e8m0_bits_to_f32_bits);
     test_every_pair();
     test_large_casts();
     printf("casts match the reference at:");
