@@ -8,6 +8,7 @@ import math
 import os
 import time
 import zlib
+from typing import Any
 
 import rlxbuf as rb
 from rlxbuf import lang as rl
@@ -26,6 +27,19 @@ def policy(i: int, state: In[f32, 4, n], action: Out[i32, n]) -> None:
     action[i] = state[2, i] + DT * state[3, i] > 0
 
 
+def pushed(state: Any, action: int) -> tuple[float, float, float, float]:
+    x, speed, angle, spin = state
+    sine, cosine = math.sin(angle), math.cos(angle)
+    push = ((FORCE if action else -FORCE) + POLE_MASS * HALF_LENGTH * spin**2 * sine) / TOTAL_MASS
+    turn = (GRAVITY * sine - cosine * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS / TOTAL_MASS * cosine**2))
+    x, speed = x + DT * speed, speed + DT * (push - POLE_MASS * HALF_LENGTH / TOTAL_MASS * turn * cosine)
+    return x, speed, angle + DT * spin, spin + DT * turn
+
+
+def has_fallen(state: Any) -> bool:
+    return abs(state[0]) > 2.4 or abs(state[2]) > math.radians(12)
+
+
 @rl.program(over=n)
 def physics(
     i: int,
@@ -36,16 +50,9 @@ def physics(
     terminated: Out[rl.bool, n],
     done: Out[rl.bool, n],
 ) -> None:
-    x, speed, angle, spin = state[:, i]
-    sine, cosine = math.sin(angle), math.cos(angle)
-    push = ((FORCE if action[i] else -FORCE) + POLE_MASS * HALF_LENGTH * spin**2 * sine) / TOTAL_MASS
-    turn = (GRAVITY * sine - cosine * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS / TOTAL_MASS * cosine**2))
-    x, speed = x + DT * speed, speed + DT * (push - POLE_MASS * HALF_LENGTH / TOTAL_MASS * turn * cosine)
-    angle, spin = angle + DT * spin, spin + DT * turn
-    state[:, i] = x, speed, angle, spin
-    reward[i] = 1
+    state[:, i] = pushed(state[:, i], action[i])
+    reward[i], terminated[i] = 1, has_fallen(state[:, i])
     age[i] += 1
-    terminated[i] = abs(x) > 2.4 or abs(angle) > math.radians(12)
     done[i] = terminated[i] or age[i] >= MAX_STEPS
 
 

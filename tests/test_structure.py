@@ -17,8 +17,8 @@ FLOORS = {
     "compiler": 4,
     **dict.fromkeys(["kernel", "lanes"], 5),
     "lang": 6,
-    **dict.fromkeys(["graph", "dispatch", "scaled"], 7),
-    **dict.fromkeys(["__init__", "__main__", "safetensors"], 8),
+    **dict.fromkeys(["graph", "dispatch", "scaled", "envs"], 7),
+    **dict.fromkeys(["__init__", "__main__", "safetensors", "gymnasium"], 8),
 }
 SOURCES = [path for path in (ROOT / "rlxbuf").rglob("*") if path.suffix in (".py", ".pyx", ".pxd", ".pxi")]
 IMPORT = re.compile(r"^\s*(?:from|c?import) rlxbuf\b(?:\.(\w+))?(?:\.(\w+))?", re.M)

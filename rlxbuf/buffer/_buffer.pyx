@@ -122,6 +122,13 @@ cdef class Buffer:
 
     def __repr__(self):
         notes = ", read-only" * self._readonly + ", pinned" * (self._device is CPU and self.allocation is not None)
+        if self._device is CPU and self.allocation is not None and self.allocation.last is not None:
+            notes += ", in a transfer"
+        elif self._device is CPU:
+            from rlxbuf.buffer._shown import shown
+
+            values = shown(self, value_at)
+            notes += f":\n{values}" if "\n" in values else f": {values}"
         return f"<{type(self).__name__} {describe(self)} on {self._device}{notes}>"
 
     def __getitem__(self, key):

@@ -18,6 +18,13 @@ cdef inline int begin_access(Buffer buffer, str what) except -1:
     return wait_for_host(buffer.allocation)
 
 
+cdef object value_at(Buffer buffer, tuple key):
+    # Unlike indexing, it works inside a capture, where a debugger may ask for a repr.
+    cdef Selection chosen
+    select_index(buffer, key, &chosen)
+    return load_scalar(buffer._dtype, buffer.data, chosen.first)
+
+
 cdef int require_dtype(Buffer buffer, DType dtype, str what) except -1:
     if not same_dtype(buffer._dtype, dtype):
         raise DTypeError(

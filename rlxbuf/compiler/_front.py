@@ -33,7 +33,8 @@ def read_program(
     names = [argument.arg for argument in arguments_of(function)]
     front.buffers = set(views) - scalars
     with front.when(front.truth(front.element(views[mask], front.code.inputs)) if mask else Const(True)):
-        front.inline(function, dict(zip(names, [*front.code.inputs, *values], strict=True)))
+        given = [*front.code.inputs, *values[: len(values) - (mask is not None and mask not in names)]]
+        front.inline(function, dict(zip(names, given, strict=True)))  # a last parameter may be a mask and no more
     front.check_standins()
     return front.code
 

@@ -166,6 +166,14 @@ def _made(main: Function, params: tuple[Parameter, ...], over: tuple[AnySize, ..
     return IrProgram(main.name, code, where, stored)
 
 
+def masked(program: Any) -> Program:
+    """A program that has no mask, with one as a last parameter."""
+    _, (_, functions, _, over, _) = program.__reduce__()
+    main = _source.from_stored(functions)
+    name = max((*program.dims, *(each.arg for each in arguments_of(main))), key=len) + "_mask"
+    return _made(main, (*program._code.params, Parameter(name, "In", BUILT_IN["bool"], over)), over, name)
+
+
 def restore(version: int, functions: list[Any], declarations: list[Any], over: Any, where: str | None) -> Program:
     """Pickles name this function. They hold the source and the outside values, which are compiled again."""
     if version > FORMAT_VERSION:

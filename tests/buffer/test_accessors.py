@@ -192,14 +192,34 @@ def test_a_buffer_cannot_be_searched(device):
 
 
 def test_repr_never_touches_a_device(simulator):
-    buffers = [rb.empty((2, 3), rb.f32, "cuda"), rb.empty((), rb.i4, pinned=True), rb.wrap(b"a")]
+    buffers = [rb.empty((2, 3), rb.f32, "cuda"), rb.zeros((), rb.i4, pinned=True), rb.wrap(b"a")]
+    buffers.append(rb.zeros((2, 3), rb.f32, pinned=True))
+    buffers[0].copy_from(buffers[-1], stream=rb.Stream("cuda"))
     before = simulator.calls()
     assert [repr(buffer) for buffer in buffers] == [
         "<DeviceBuffer f32[2, 3] on cuda:0>",
-        "<HostBuffer i4[] on cpu, pinned>",
-        "<HostBuffer u8[1] on cpu, read-only>",
+        "<HostBuffer i4[] on cpu, pinned: 0>",
+        "<HostBuffer u8[1] on cpu, read-only: [97]>",
+        "<HostBuffer f32[2, 3] on cpu, pinned, in a transfer>",
     ]
     assert simulator.calls() == before
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3), (1000,), (1001,), (7, 2, 100), (6, 500)])
+@pytest.mark.parametrize("dtype", ["bool", "u1", "i8", "u8", "f4", "f8", "c8"])
+def test_repr_shows_the_values_as_numpy_does(shape, dtype):
+    array = np.asarray(np.random.default_rng(0).random(shape) * 200).astype(dtype)
+    buffer = rb.array(array)
+    with rb.capture():
+        assert repr(buffer).partition(":")[2][1:-1] == np.array2string(array, separator=", ")
+
+
+def test_repr_shows_what_numpy_cannot_and_stays_short():
+    assert repr(rb.array([1, -8, 7], rb.i4)) == "<HostBuffer i4[3] on cpu: [ 1, -8,  7]>"
+    assert repr(rb.array([0.5, 6], rb.f4e2m1)).endswith(": [0.5, 6. ]>")
+    assert repr(rb.array([(1, 2.5)], rb.struct("P", a=rb.u8, b=rb.bf16))).endswith(": [(1, 2.5)]>")
+    assert repr(rb.zeros((2**40, 0), rb.f32)).endswith(": []>")
+    assert repr(rb.zeros((6,) * 8, rb.u8)).endswith(": ...>")
 
 
 def test_host_accessors_on_a_device_buffer_say_to_host(cuda):

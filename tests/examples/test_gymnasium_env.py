@@ -9,7 +9,7 @@ from cartpole import MAX_STEPS
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation, vector
-from gymnasium_env import CartPoleVectorEnv
+from gymnasium_env import make_env
 
 import rlxbuf as rb
 
@@ -37,7 +37,7 @@ def follow(peer, obs):
 
 @every_mode
 def test_steps_and_episode_statistics_match_sync_vector_env(device, mode):
-    env = vector.RecordEpisodeStatistics(CartPoleVectorEnv(3, mode, device))
+    env = vector.RecordEpisodeStatistics(make_env(3, mode, device))
     peer = SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * 3, autoreset_mode=mode)
     peer = vector.RecordEpisodeStatistics(peer)
     assert (env.observation_space, env.action_space) == (peer.observation_space, peer.action_space)
@@ -76,19 +76,19 @@ def test_steps_and_episode_statistics_match_sync_vector_env(device, mode):
 @every_mode
 @pytest.mark.parametrize("how", ["mask", "all", "seed"])
 def test_finishing_then_reset_by_hand_then_step_takes_one_step(device, mode, how):
-    env = CartPoleVectorEnv(4, mode, device)
+    env = make_env(4, mode, device)
     env.reset(seed=0)
     _, done = push_until_done(env)
     start, _ = env.reset(**{"mask": {"options": {"reset_mask": done}}, "all": {}, "seed": {"seed": 1}}[how])
     obs, reward, terminated, truncated, _ = env.step([1] * 4)
     assert (reward[done] == 1).all()
     assert not (terminated | truncated)[done].any()
-    assert (read(env.poles.age)[done] == 1).all()
+    assert (read(env.state["age"])[done] == 1).all()
     np.testing.assert_allclose(obs[done, 1] - start[done, 1], 0.195, atol=0.003)
 
 
 def test_reset_mask_keeps_the_state_and_pending_reset_of_the_others(device):
-    env = CartPoleVectorEnv(8, NEXT_STEP, device)
+    env = make_env(8, NEXT_STEP, device)
     env.reset(seed=0)
     last, done = push_until_done(env)
     assert not done.all()
@@ -105,16 +105,16 @@ def test_a_seed_repeats_a_run_on_any_device_and_no_seed_does_not(device):
         first, _ = env.reset(seed=seed)
         return np.array([first, *(env.step([1] * 3)[0] for _ in range(30)), env.reset()[0]])
 
-    env = CartPoleVectorEnv(3, SAME_STEP, device)
-    expected = run(CartPoleVectorEnv(3, SAME_STEP), 7)
+    env = make_env(3, SAME_STEP, device)
+    expected = run(make_env(3, SAME_STEP), 7)
     assert (run(env, 8)[0] != expected[0]).all()
     np.testing.assert_array_equal(run(env, 7), expected)
     assert env.np_random_seed == 7
-    assert not np.array_equal(*(CartPoleVectorEnv(3, device=device).reset()[0] for _ in range(2)))
+    assert not np.array_equal(*(make_env(3, device=device).reset()[0] for _ in range(2)))
 
 
 def test_a_rollout_may_keep_whatever_it_is_given(device):
-    env = CartPoleVectorEnv(3, SAME_STEP, device)
+    env = make_env(3, SAME_STEP, device)
     kept = [(array, array.copy()) for array in env.reset(seed=0)[:1]]
     for _ in range(30):
         *arrays, info = env.step([1] * 3)
@@ -126,7 +126,7 @@ def test_a_rollout_may_keep_whatever_it_is_given(device):
 
 @pytest.mark.parametrize("mode", [NEXT_STEP, DISABLED])  # Gymnasium's observation wrappers refuse the third
 def test_a_wrapper_that_overwrites_observations_leaves_the_physics_alone(device, mode):
-    plain, inner = CartPoleVectorEnv(3, mode, device), CartPoleVectorEnv(3, mode, device)
+    plain, inner = make_env(3, mode, device), make_env(3, mode, device)
     env = vector.VectorizeTransformObservation(inner, TransformObservation, func=np.negative, observation_space=None)
     assert env.same_out
     np.testing.assert_array_equal(env.reset(seed=0)[0], -plain.reset(seed=0)[0])
@@ -137,7 +137,7 @@ def test_a_wrapper_that_overwrites_observations_leaves_the_physics_alone(device,
 
 
 def test_it_works_under_a_stack_of_vector_wrappers(device):
-    env = vector.RecordEpisodeStatistics(CartPoleVectorEnv(4, device=device))
+    env = vector.RecordEpisodeStatistics(make_env(4, device=device))
     env = vector.DictInfoToList(vector.ClipReward(vector.NormalizeReward(vector.NormalizeObservation(env)), -2, 2))
     env.action_space.seed(0)
     env.reset(seed=0)
@@ -150,13 +150,14 @@ def test_it_works_under_a_stack_of_vector_wrappers(device):
 
 @every_mode
 def test_advance_equals_step_and_neither_allocates_nor_transfers(device, mode):
-    env, peer = CartPoleVectorEnv(3, mode, device), CartPoleVectorEnv(3, mode)
+    env, peer = make_env(3, mode, device), make_env(3, mode)
     env.reset(seed=0)
     peer.reset(seed=0)
     steps = 5 if mode is DISABLED else 25
     env.action.fill(1)
+    env.advance()  # builds the CUDA graph
     before = rb.stats()
-    for _ in range(steps):
+    for _ in range(steps - 1):
         env.advance()
     after = rb.stats()
     for counter in ("allocations", "bytes_to_device", "bytes_to_host"):
@@ -169,21 +170,21 @@ def test_advance_equals_step_and_neither_allocates_nor_transfers(device, mode):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda env: env.step([1]), "pass 2 values"),
-        (lambda env: env.step([0, 2]), "each 0 or 1"),
-        (lambda env: env.step([0.5, 1]), "each 0 or 1"),
+        (lambda env: env.step([1]), r"as \[2\]"),
+        (lambda env: env.step([0, 2]), "not in Discrete"),
+        (lambda env: env.step([0.5, 1]), "not in Discrete"),
         (lambda env: env.step(None), "actions is"),
         (lambda env: env.reset(seed=-1), "seed is -1"),
-        (lambda env: env.reset(seed=[1, 2]), "pass one int"),
-        (lambda env: env.reset(options={"low": 0}), "unknown keys"),
+        (lambda env: env.reset(seed=[1, 2, 3]), "pass 2, or one int"),
+        (lambda env: env.reset(options={"lowest": 0}), "unknown keys"),
         (lambda env: env.reset(options={"reset_mask": [0, 1]}), r"pass bool\[2\]"),
         (lambda env: env.reset(options={"reset_mask": [True]}), r"pass bool\[2\]"),
-        (lambda env: env.reset(seed=1, options={"reset_mask": [True, False]}), "one seed serves all"),
-        (lambda env: CartPoleVectorEnv(0), "num_envs is 0"),
+        (lambda env: env.reset(seed=[1, 0.5]), "seed is 0.5"),
+        (lambda env: make_env(0), "num_envs is 0"),
     ],
 )
 def test_bad_input_is_refused_and_changes_nothing(call, message):
-    env, peer = CartPoleVectorEnv(2), CartPoleVectorEnv(2)
+    env, peer = make_env(2), make_env(2)
     env.reset(seed=0)
     peer.reset(seed=0)
     with pytest.raises(ValueError, match=message):
@@ -192,7 +193,7 @@ def test_bad_input_is_refused_and_changes_nothing(call, message):
 
 
 def test_stepping_an_environment_that_needs_a_reset_raises(device):
-    env = CartPoleVectorEnv(2, DISABLED, device)
+    env = make_env(2, DISABLED, device)
     with pytest.raises(ResetNeeded, match="not started"):
         env.step([0, 0])
     env.reset(seed=0)

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode
-from gymnasium_env import CartPoleVectorEnv
+from gymnasium_env import make_env
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 def test_a_torch_policy_on_shared_memory_takes_the_steps_of_the_copying_interface(mode):
-    env, peer = CartPoleVectorEnv(16, mode), CartPoleVectorEnv(16, mode)
+    env, peer = make_env(16, mode), make_env(16, mode)
     env.reset(seed=0)
     expected, _ = peer.reset(seed=0)
     obs, action = torch.from_dlpack(env.obs), torch.from_dlpack(env.action)
@@ -27,7 +27,7 @@ def test_a_torch_policy_on_shared_memory_takes_the_steps_of_the_copying_interfac
 
 
 def test_observations_from_step_stay_right_under_autograd():
-    env, weight = CartPoleVectorEnv(4), torch.ones(4, requires_grad=True)
+    env, weight = make_env(4), torch.ones(4, requires_grad=True)
     env.reset(seed=0)
     loss, expected = 0, np.zeros(4, np.float32)
     for _ in range(5):
