@@ -9,61 +9,76 @@ import importlib.util
 import numpy as np
 
 import rlxbuf as rb
+from rlxbuf import lang as rl
+from rlxbuf.lang import In, InOut, Out, f32, i32
 
 # A cell keeps six moments, not nine populations: density, velocity, and momentum flux over density less its
 # isotropic part. These are their values at rest.
 REST = {"rho": 1.0, "ux": 0.0, "uy": 0.0, "sxx": 0.0, "sxy": 0.0, "syy": 0.0}
 
-# Each index is one cell. It rebuilds the nine populations that arrive from its neighbours, takes their
-# moments, and relaxes the flux. The walls bounce populations back, and the top one slides: a lid-driven cavity.
-STEP = rb.Program(
-    "lattice_step",
-    [
-        *(rb.In(name, rb.f32, "cells") for name in REST),
-        rb.In("lid", rb.f32, "worlds"),
-        rb.In("viscosity", rb.f32, "worlds"),
-        *(rb.Out(f"next_{name}", rb.f32, "cells") for name in REST),
-        rb.InOut("age", rb.i32, "worlds"),
-        rb.Scalar("rows", rb.i64),
-        rb.Scalar("columns", rb.i64),
-    ],
-    over="cells",
-    header="""
-        RLX_FN f32 weight(int cx, int cy) { return (cx ? 1.0f / 6 : 2.0f / 3) * (cy ? 1.0f / 6 : 2.0f / 3); }
-
-        /* The population that moves along (cx, cy), from its Hermite expansion to second order. */
-        #define POPULATION(at, cx, cy) (weight(cx, cy) * rho[at] * (1 + 3 * (cx * ux[at] + cy * uy[at]) + 4.5f * ( \\
-            (cx * cx - 1.0f / 3) * sxx[at] + 2 * cx * cy * sxy[at] + (cy * cy - 1.0f / 3) * syy[at])))
-    """,
-    body="""
-        const i64 world = i / (rows * columns), y = i / columns % rows, x = i % columns;
-        f32 mass = 0, jx = 0, jy = 0, pxx = 0, pxy = 0, pyy = 0;
-        for (int cy = -1; cy <= 1; cy++) for (int cx = -1; cx <= 1; cx++) {
-            const int from_lid = y - cy == rows;
-            const int from_wall = from_lid || y - cy < 0 || x - cx < 0 || x - cx == columns;
-            f32 f = from_wall ? POPULATION(i, -cx, -cy) : POPULATION(i - cy * columns - cx, cx, cy);
-            if (from_lid) f += 6 * weight(cx, cy) * rho[i] * cx * lid[world];
-            mass += f, jx += cx * f, jy += cy * f;
-            pxx += cx * cx * f, pxy += cx * cy * f, pyy += cy * cy * f;
-        }
-        const f32 u = jx / mass, v = jy / mass, keep = 1 - 1 / (3 * viscosity[world] + 0.5f);
-        next_rho[i] = mass, next_ux[i] = u, next_uy[i] = v;
-        next_sxx[i] = u * u + keep * (pxx / mass - 1.0f / 3 - u * u);
-        next_sxy[i] = u * v + keep * (pxy / mass - u * v);
-        next_syy[i] = v * v + keep * (pyy / mass - 1.0f / 3 - v * v);
-        if (x == 0 && y == 0) age[world]++;
-    """,
-)
+w, size = rl.Dim("w"), rl.Dim("size")
+Field, NextField = In[f32, w, size, size], Out[f32, w, size, size]
 
 
-def build_graph(worlds: int, size: int) -> rb.Graph:
+def weight(cx, cy):
+    return (1 / 6 if cx else 2 / 3) * (1 / 6 if cy else 2 / 3)
+
+
+@rl.program(over=(w, size, size))
+def lattice_step(
+    world: int,
+    y: int,
+    x: int,
+    rho: Field,
+    ux: Field,
+    uy: Field,
+    sxx: Field,
+    sxy: Field,
+    syy: Field,
+    lid: In[f32, w],
+    viscosity: In[f32, w],
+    next_rho: NextField,
+    next_ux: NextField,
+    next_uy: NextField,
+    next_sxx: NextField,
+    next_sxy: NextField,
+    next_syy: NextField,
+    age: InOut[i32, w],
+) -> None:
+    """Rebuilds the nine populations that arrive at a cell, takes their moments, and relaxes the flux.
+
+    The walls bounce populations back, and the top one slides: a lid-driven cavity.
+    """
+    mass = jx = jy = pxx = pxy = pyy = f32(0)
+    for cy in range(-1, 2):
+        for cx in range(-1, 2):
+            is_inside = 0 <= y - cy < size and 0 <= x - cx < size
+            row, column, dx, dy = (y - cy, x - cx, cx, cy) if is_inside else (y, x, -cx, -cy)
+            # The population that moves along (dx, dy), from its Hermite expansion to second order.
+            flux = (dx * dx - 1 / 3) * sxx[world, row, column] + (dy * dy - 1 / 3) * syy[world, row, column]
+            flux += 2 * dx * dy * sxy[world, row, column]
+            flow = dx * ux[world, row, column] + dy * uy[world, row, column]
+            f = weight(cx, cy) * rho[world, row, column] * (1 + 3 * flow + 4.5 * flux)
+            if y - cy == size:
+                f += 6 * weight(cx, cy) * rho[world, y, x] * cx * lid[world]
+            mass, jx, jy = mass + f, jx + cx * f, jy + cy * f
+            pxx, pxy, pyy = pxx + cx * cx * f, pxy + cx * cy * f, pyy + cy * cy * f
+    u, v, keep = jx / mass, jy / mass, 1 - 1 / (3 * viscosity[world] + 0.5)
+    next_rho[world, y, x], next_ux[world, y, x], next_uy[world, y, x] = mass, u, v
+    next_sxx[world, y, x] = u * u + keep * (pxx / mass - 1 / 3 - u * u)
+    next_sxy[world, y, x] = u * v + keep * (pxy / mass - u * v)
+    next_syy[world, y, x] = v * v + keep * (pyy / mass - 1 / 3 - v * v)
+    if x == 0 and y == 0:
+        age[world] += 1
+
+
+def build_graph(worlds: int, side: int) -> rb.Graph:
     """One step of every world, and then a return to rest for those that ``mask`` selects."""
-    graph, shape = rb.Graph("lattice"), (worlds, size, size)
-    cells = [graph.reshape(graph.input(name, shape, rb.f32), -1) for name in REST]
+    graph = rb.Graph("lattice")
+    fields = [graph.input(name, (worlds, side, side), rb.f32) for name in REST]
     lid, viscosity = graph.input("lid", worlds, rb.f32), graph.input("viscosity", worlds, rb.f32)
     age, mask = graph.input("age", worlds, rb.i32), graph.input("mask", worlds, rb.bool)
-    *stepped, older = graph.call(STEP, *cells, lid, viscosity, age, size, size)
-    states = [*(graph.reshape(field, shape) for field in stepped), older]
+    states = graph.call(lattice_step, *fields, lid, viscosity, age)
     graph.set_outputs(graph.reset_lanes_many(states, [*REST.values(), 0], mask))
     return graph
 

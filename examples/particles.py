@@ -11,6 +11,8 @@ import argparse
 import numpy as np
 
 import rlxbuf as rb
+from rlxbuf import lang as rl
+from rlxbuf.lang import In, Out, f32, i64, u32
 
 BLOCK = 256
 
@@ -18,42 +20,34 @@ Particle = rb.struct("Particle", alive=rb.u8, mass=rb.f64, x=(rb.f32, 3), v=(rb.
 Sphere = rb.struct("Sphere", centre=(rb.f32, 3), radius=rb.f32)
 Hit = rb.struct("Hit", particle=rb.i64, energy=rb.f64)
 
-HEADER = f"""
-enum {{ BLOCK = {BLOCK} }};
+n, blocks, found = rl.Dim("n"), rl.Dim("blocks"), rl.Dim("found")
 
-RLX_FN bool will_hit(const Particle *p, Sphere target, f32 dt) {{
-    f32 squared = 0;
-    for (int axis = 0; axis < 3; axis++) {{
-        f32 gap = p->x[axis] + p->v[axis] * dt - target.centre[axis];
-        squared += gap * gap;
-    }}
-    return p->alive && squared <= target.radius * target.radius;
-}}
-"""
-SEARCH = (rb.In("particles", Particle, "n"), rb.Scalar("target", Sphere), rb.Scalar("dt", rb.f32))
 
-# A dispatch zeroes each Out, so the counts can start from there.
-COUNT = rb.Program(
-    "count_hits",
-    [*SEARCH, rb.Out("counts", rb.u32, "blocks")],
-    header=HEADER,
-    body="for (i64 k = i * BLOCK; k < min((i + 1) * BLOCK, n); k++) counts[i] += will_hit(&particles[k], target, dt);",
-)
-COLLECT = rb.Program(
-    "collect_hits",
-    [*SEARCH, rb.In("starts", rb.i64, "blocks"), rb.Out("hits", Hit, "found")],
-    header=HEADER,
-    over="blocks",
-    body="""
-        i64 next = starts[i];
-        for (i64 k = i * BLOCK; k < min((i + 1) * BLOCK, n); k++) {
-            const Particle *p = &particles[k];
-            if (!will_hit(p, target, dt)) continue;
-            hits[next].particle = k;
-            hits[next++].energy = 0.5 * p->mass * (p->v[0] * p->v[0] + p->v[1] * p->v[1] + p->v[2] * p->v[2]);
-        }
-    """,
-)
+def will_hit(particle, target, dt):
+    return particle.alive != 0 and rl.sum((particle.x + particle.v * dt - target.centre) ** 2) <= target.radius**2
+
+
+@rl.program(over=blocks)
+def count_hits(b: int, particles: In[Particle, n], target: Sphere, dt: f32, counts: Out[u32, blocks]) -> None:
+    for k in range(b * BLOCK, min((b + 1) * BLOCK, n)):
+        counts[b] += will_hit(particles[k], target, dt)  # a dispatch zeroes each Out
+
+
+@rl.program(over=found)
+def collect_hits(
+    h: int, particles: In[Particle, n], target: Sphere, dt: f32, starts: In[i64, blocks], hits: Out[Hit, found]
+) -> None:
+    """Each hit finds its block by bisection, and then its particle."""
+    low, high = 0, blocks
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if starts[middle] <= h else (low, middle)
+    earlier = h - starts[low]
+    for k in range(low * BLOCK, n):
+        earlier -= will_hit(particles[k], target, dt)
+        if earlier < 0:
+            hits[h] = k, 0.5 * particles[k].mass * rl.sum(particles[k].v ** 2)
+            return
 
 
 class Detector:
@@ -68,12 +62,12 @@ class Detector:
     def search(self, particles: rb.Buffer, dt: float) -> rb.HostBuffer:
         """A Hit for each particle that is inside the target after ``dt``. The next search overwrites them."""
         inputs = [particles, self.target, dt]
-        blocks = -(-len(particles) // BLOCK)
-        self.backend.dispatch_into(COUNT, inputs, self.counts, rb.DispatchConfig(dims={"blocks": blocks}))
+        config = rb.DispatchConfig(dims={"blocks": -(-len(particles) // BLOCK)})
+        self.backend.dispatch_into(count_hits, inputs, self.counts, config)
         counts = self.counts[0].numpy()
         starts = np.cumsum(counts, dtype=np.int64) - counts
         config = rb.DispatchConfig(self.budget, {"found": int(counts.sum())})
-        self.backend.dispatch_into(COLLECT, [*inputs, starts], self.hits, config)
+        self.backend.dispatch_into(collect_hits, [*inputs, starts], self.hits, config)
         return self.hits[0]
 
 
