@@ -21,6 +21,7 @@ MODULES = {
     "Warp": "warp",
     "JAX": "jax",
     "Gymnasium": "gymnasium",
+    "EnvPool": "envpool",
     "torchao": "torchao",
     "gguf": "gguf",
     "ctypes": "ctypes",

@@ -135,6 +135,28 @@ def test_an_option_lasts_until_the_next_whole_reset():
     assert env.reset(seed=0, options={"top": 40})[0].max() > 5
     assert env.step([0] * 64)[0].max() > 5
     assert env.reset()[0].max() < 5
+    for options in {"at": 1}, {"top": 9, "reset_mask": np.ones(64, bool)}:
+        with pytest.raises(ValueError, match="unknown keys|other lanes"):
+            env.reset(options=options)
+
+
+def test_buffers_cannot_be_swapped_for_others():
+    env = make()
+    with pytest.raises(AttributeError, match="action.copy_from"):
+        env.action = rb.zeros(3, i32)
+    with pytest.raises(TypeError):
+        env.state["at"] = rb.zeros(3, i32)
+
+
+@pytest.mark.parametrize("wrong", [7, 0.5, np.nan])
+def test_a_whole_reward_can_be_clipped_and_a_float_action_is_checked(wrong):
+    params = "action: In[f32, n], obs: Out[i32, n, 2], reward: Out[i32, n], terminated: Out[rl.bool, n]"
+    env = VectorEnv(reset, support.kernel(params, "reward[i] = int(action[i])"), 2, OBS, ACTION, inputs={"top": 5})
+    env.reset()
+    assert gymnasium.wrappers.vector.ClipReward(env, -0.5, 0.5).step([1, -1])[1].tolist() == [0.5, -0.5]
+    env.action.fill(wrong)
+    with pytest.raises(rb.LaneError, match="is not an int from"):
+        env.advance()
 
 
 def test_a_fault_names_the_line_and_needs_a_reset(device):
@@ -151,7 +173,7 @@ def test_in_place_steps_check_the_actions_and_the_episodes():
     env = make(autoreset_mode=DISABLED, max_episode_steps=1)
     env.reset(seed=0)
     env.action[2] = 2
-    with pytest.raises(rb.LaneError, match="lane 2: action 2 is not from -1 to 1"):
+    with pytest.raises(rb.LaneError, match="lane 2: action 2 is not an int from -1 to 1"):
         env.advance()
     env.reset(seed=0)
     env.step([0, 0, 0])
@@ -163,6 +185,8 @@ def test_in_place_steps_check_the_actions_and_the_episodes():
     ("space", "declared", "good", "bad"),
     [
         (spaces.Box(-1, 1, (2,)), "f32", [[0.5, 3]], [["a", "b"]]),
+        (spaces.Box(-1, 1, (2,)), "bf16", [[0.5, 1]], [[1e300, 0]]),
+        (spaces.Box(0, 9, (2,), "i4"), "i32", [[2.0, 1]], [[0.5, 0]]),
         (spaces.MultiDiscrete([2, 300]), "u8", [[1.0, 255]], [[1, 256]]),
         (spaces.MultiDiscrete([2, 300]), "i32", [[True, False]], [[2, 0]]),
         (spaces.MultiBinary(2), "rl.bool", [[1, 0]], [[np.nan, 0]]),
@@ -202,7 +226,7 @@ def test_programs_that_do_not_fit_together_are_refused(params, message):
     [
         (lambda: make(max_episode_steps=0), "max_episode_steps is 0"),
         (lambda: make(inputs={"tip": 1}), "inputs has 'tip'"),
-        (lambda: make(inputs={"top": [1, 2], "prize": 1}), r"got \[2\] for \[1\]"),
+        (lambda: make(inputs={"top": [1, 2], "prize": 1}), "top got the shape"),
         (lambda: make(render_mode="human"), "render_mode"),
         (lambda: VectorEnv(print, step, 2, OBS, ACTION), "Python program"),
         (lambda: VectorEnv(reset, step, 2, spaces.Dict(), ACTION), "is a Dict"),

@@ -4,6 +4,7 @@ Each contender gets its function as a local name, and a method by its attribute,
 A peer that has several good forms enters with each, as "peer, form".
 """
 
-from bench.rows import calls, cartpole, casts, kernels, memory, replay, resets, scaled, startup
+from bench.rows import calls, cartpole, casts, envs, kernels, memory, replay, resets, scaled, startup
 
-ROWS = [row for rows in (memory, calls, resets, cartpole, kernels, replay, startup, casts, scaled) for row in rows.ROWS]
+_PARTS = memory, calls, resets, cartpole, kernels, replay, envs, startup, casts, scaled
+ROWS = [row for rows in _PARTS for row in rows.ROWS]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rlxbuf.buffer._buffer import Buffer
 from rlxbuf.buffer._create import array, zeros
-from rlxbuf.dtypes._dtype import BUILT_IN
+from rlxbuf.dtypes._dtype import BUILT_IN, DType
 from rlxbuf.dtypes._sizes import names_in, substitute
 from rlxbuf.errors import DTypeError, ProgramError, ShapeError
 from rlxbuf.kernel._params import In, Param, Scalar
@@ -21,8 +21,17 @@ RESERVED = {*KEPT, *RESULTS, "action", "truncated", "final_obs"}
 _SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
-def numpy_type(param: Param) -> Any:
-    return zeros(0, param.dtype).to_host().numpy().dtype
+def is_float(dtype: DType) -> bool:
+    return str(dtype).startswith(("f", "bf"))
+
+
+def bounds(space: Any) -> tuple[Any, Any]:
+    """The least and the greatest action of a discrete space."""
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 1
+    if isinstance(space, spaces.Discrete):
+        return int(space.start), int(space.start) + int(space.n) - 1
+    return space.start, space.start + (space.nvec - 1)
 
 
 def declarations(reset: Program, step: Program) -> dict[str, Param]:
@@ -67,7 +76,7 @@ def arguments(
                 "Fix: pass one environment's Box, Discrete, MultiDiscrete or MultiBinary."
             )
         shapes[name] = lanes, *(space.shape or ())
-    if not np.can_cast(numpy_type(params["obs"]), of_one["obs"].dtype):
+    if not np.can_cast(zeros(0, params["obs"].dtype).to_host().numpy().dtype, of_one["obs"].dtype):
         raise DTypeError(
             f"obs is {params['obs'].dtype}, which a space of {of_one['obs'].dtype} cannot hold",
             fix="give the space that dtype",
@@ -87,7 +96,8 @@ def arguments(
             made[name] = inputs[name]
             continue
         for dim in (dim for size in param.shape for dim in names_in(size) if dim not in dims):
-            raise ShapeError(f"nothing gives the size of {dim!r} in {name!r}", fix="use a number, or pass it in inputs")
+            fix = f"use a number, or put an array of rank {len(param.shape)} in inputs"
+            raise ShapeError(f"nothing gives the size of {dim!r} in {name!r}", fix=fix)
         shape = tuple(substitute(size, dims) for size in param.shape)
         if shapes.get(name, shape) != shape:
             raise ShapeError(
@@ -97,15 +107,15 @@ def arguments(
         if name not in made:
             made[name] = zeros(shape, param.dtype, device)
         if name in inputs:
-            made[name].copy_from(spread(inputs[name], made[name]))
+            made[name].copy_from(spread(name, inputs[name], made[name]))
     return made
 
 
-def spread(value: Any, like: Buffer) -> Buffer:
+def spread(name: str, value: Any, like: Buffer) -> Buffer:
     """A host buffer like this one, of a value that is a number or has its shape."""
     held = array(value, like.dtype)
     if held.shape not in ((), like.shape):
-        raise ShapeError(f"got {list(held.shape)} for {list(like.shape)}", fix="pass that shape, or one number")
+        raise ShapeError(f"{name} got the shape {held.shape}", fix=f"pass the shape {like.shape}, or one number")
     if held.shape != like.shape:
         number, held = held.item(), zeros(like.shape, like.dtype)
         held.fill(number)

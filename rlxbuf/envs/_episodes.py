@@ -7,8 +7,9 @@ import functools
 
 import rlxbuf.lang as rl
 from rlxbuf.dtypes._dtype import DType
+from rlxbuf.envs._arguments import is_float
 from rlxbuf.kernel._program import Program
-from rlxbuf.lang import In, InOut, Out, i32, i64
+from rlxbuf.lang import In, InOut, Out, f64, i32, i64
 
 n = rl.Dim("n")
 
@@ -53,8 +54,11 @@ def begin(i: int, done: InOut[rl.bool, n], chosen: Out[rl.bool, n], episode: InO
 
 @functools.cache
 def check_action(action_type: DType) -> Program:
+    wide = f64 if is_float(action_type) else i64
+
     @rl.program(over=n)
     def check_action(i: int, action: In[action_type, n], low: i64, high: i64) -> None:
-        assert low <= i64(action[i]) <= high, f"action {action[i]} is not from {low} to {high}. Fix: pass one that is"
+        a = wide(action[i])
+        assert low <= a <= high and a % 1 == 0, f"action {a} is not an int from {low} to {high}. Fix: pass one that is"
 
     return check_action

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,11 @@ except ImportError as error:
     raise ImportError(f"rlxbuf.gymnasium needs Gymnasium ({error}). Fix: pip install 'gymnasium>=1.1'.") from None
 
 from rlxbuf.buffer._buffer import Buffer
-from rlxbuf.buffer._create import zeros
+from rlxbuf.buffer._create import array, zeros
 from rlxbuf.dtypes._records import as_int
 from rlxbuf.envs import _arguments, _episodes
 from rlxbuf.errors import CaptureError
-from rlxbuf.kernel._params import Scalar
+from rlxbuf.kernel._params import In, Scalar
 from rlxbuf.kernel._program import Program
 from rlxbuf.lanes._reset import reset_lanes
 from rlxbuf.lang._program import masked
@@ -75,8 +76,10 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise ValueError(f"max_episode_steps is {self._limit}. Fix: pass 1 to 2**31 - 1, or None.")
         self._mode, self._draw, self.render_mode = AutoresetMode(autoreset_mode), draw, render_mode
         self.metadata = {"autoreset_mode": self._mode, "render_modes": ["rgb_array"] if draw else [], "render_fps": 50}
+        if render_mode and not draw:
+            raise ValueError("render_mode needs a function that draws. Fix: pass draw=, or no render_mode.")
         if render_mode not in (None, *self.metadata["render_modes"]):
-            raise ValueError(f"render_mode is {render_mode!r:.80}. Fix: pass None, or 'rgb_array' and draw=.")
+            raise ValueError(f"render_mode is {render_mode!r:.80}. Fix: pass None or 'rgb_array'.")
 
         of_one = {"obs": observation_space, "action": action_space}
         self._values = values = _arguments.arguments(reset, step, lanes, of_one, inputs or {}, device)
@@ -91,13 +94,24 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         # `_done` is set from the end of an episode until its reset.
         self.truncated, self._done, self._chosen = (zeros(lanes, self.terminated.dtype, device) for _ in range(3))
         scalars = {param.name for param in (*reset.params, *step.params) if type(param) is Scalar}
-        self.state: dict[str, Buffer] = {
+        self._state: dict[str, Buffer] = {
             name: value for name, value in values.items() if name not in (*scalars, "action", *_arguments.RESULTS)
         }
+        written = {param.name for param in (*reset.params, *step.params) if type(param) is not In}
+        self._settings = self._state.keys() - written - _arguments.RESERVED
         self._programs, self._started = (reset, step), False
         self._replaced: dict[str, Buffer] = {}  # what the options of a reset have overwritten
-        self._action_type = zeros(0, self.action.dtype).to_host().numpy().dtype
         _ = self._tick  # checks and compiles both programs
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _arguments.RESERVED and name in vars(self):
+            raise AttributeError(f"the programs are bound to the buffer {name}. Fix: use {name}.copy_from(...).")
+        super().__setattr__(name, value)
+
+    @property
+    def state(self) -> Mapping[str, Buffer]:
+        """The buffers that are neither the action nor a result, by name."""
+        return MappingProxyType(self._state)
 
     @property
     def _is_same_step(self) -> bool:
@@ -128,8 +142,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def _step(self) -> None:
         space, is_next_step = self.single_action_space, self._mode is AutoresetMode.NEXT_STEP
         episode, age = self.state["episode"], self.state["age"]
-        if isinstance(space, gymnasium.spaces.Discrete) and self._action_type.kind in "iu":
-            _episodes.check_action(self.action.dtype)(self.action, int(space.start), int(space.start + space.n) - 1)
+        if isinstance(space, gymnasium.spaces.Discrete):
+            _episodes.check_action(self.action.dtype)(self.action, *_arguments.bounds(space))
         before = _episodes.before_step(self.reward.dtype)
         before(self._done, self._chosen, episode, age, self.reward, self.terminated, is_next_step)
         if is_next_step:
@@ -173,38 +187,37 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             final = np.full(self.num_envs, None, object)
             final[done] = np.fromiter(self._observed(self.final_obs)[done], object)
             info = {"final_obs": final, "_final_obs": done, "final_info": {}, "_final_info": done.copy()}
-        return self._observed(self.obs), _snapshot(self.reward), terminated, truncated, info
+        reward = _snapshot(self.reward)  # wrappers write fractions into it
+        reward = reward if reward.dtype == np.float32 else reward.astype(np.float64)
+        return self._observed(self.obs), reward, terminated, truncated, info
 
     def _observed(self, buffer: Buffer) -> Array:
         return _snapshot(buffer).astype(self.single_observation_space.dtype, copy=False)
 
-    def _checked(self, given: Any) -> Array:
+    def _checked(self, given: Any) -> Buffer:
         actions, space = _snapshot(given) if isinstance(given, Buffer) else np.asarray(given), self.single_action_space
-        if actions.shape != self.action.shape or actions.dtype.kind not in "biuf":
+        if actions.shape != self.action.shape or not np.can_cast(actions.dtype, np.float64, "same_kind"):
             raise ValueError(
-                f"actions is {actions.dtype}{list(actions.shape)}. Fix: pass numbers, as {list(self.action.shape)}."
+                f"actions is {actions.dtype}{list(actions.shape)}. Fix: pass numbers in the shape {self.action.shape}."
             )
         if isinstance(space, gymnasium.spaces.Box):
-            if self._action_type.kind == "f":
-                return actions.astype(self._action_type, order="C")
-            is_inside = np.isfinite(actions).all()
-        elif isinstance(space, gymnasium.spaces.Discrete):
-            is_inside = int(space.start) <= actions.min().item() and actions.max().item() < int(space.start + space.n)
-        elif isinstance(space, gymnasium.spaces.MultiDiscrete):
-            is_inside = ((space.start <= actions) & (actions < space.start + space.nvec)).all()
-        else:
-            is_inside = ((actions == 0) | (actions == 1)).all()
-        is_whole = actions.dtype.kind != "f" or (actions == np.floor(actions)).all()
-        if not (is_inside and is_whole and ((held := actions.astype(self._action_type, order="C")) == actions).all()):
-            raise ValueError(f"actions has a value that is not in {space} or {self.action.dtype}. Fix: pass only such.")
-        return held
+            mode: Any = "checked" if _arguments.is_float(self.action.dtype) else "exact"
+            return array(actions).astype(self.action.dtype, mode)
+        low, high = _arguments.bounds(space)
+        is_inside = (low <= actions) & (actions <= high)
+        if actions.dtype.kind not in "biu":
+            is_inside &= actions == np.floor(actions)
+        if not is_inside.all():
+            lane = np.argwhere(~is_inside)[0, 0]
+            raise ValueError(f"actions[{lane}] is {actions[lane]}, which is not in {space}. Fix: pass one that is.")
+        return array(actions).astype(self.action.dtype, "exact")
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         """Starts new episodes in every environment, or in those of the bool array ``options["reset_mask"]``.
 
-        Any other option names a buffer of ``state``, and replaces its contents until the next reset without a mask.
+        Any other option names a buffer that the programs only read, and replaces it until the next whole reset.
         """
         if is_capturing():
             raise CaptureError("reset returns values, so it cannot be recorded", fix="call it before the capture")
@@ -214,9 +227,12 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise ValueError(f"reset_mask is {mask.dtype}{list(mask.shape)}. Fix: pass bool[{lanes}].")
         if not self._started and not mask.all():
             raise ResetNeeded("the environments have not started. Fix: call reset() without a reset_mask first.")
-        if unknown := options.keys() - (known := self.state.keys() - _arguments.RESERVED):
-            raise ValueError(f"options has the unknown keys {list(unknown)}. Fix: pass {['reset_mask', *known]}.")
-        replacing = {name: _arguments.spread(value, self.state[name]) for name, value in options.items()}
+        if unknown := options.keys() - self._settings:
+            known = ["reset_mask", *sorted(self._settings)]
+            raise ValueError(f"options has the unknown keys {list(unknown)}. Fix: pass only {known}.")
+        if options and is_partial:
+            raise ValueError(f"{list(options)} would reach the other lanes too. Fix: pass them without reset_mask.")
+        replacing = {name: _arguments.spread(name, value, self.state[name]) for name, value in options.items()}
         seeds, is_seeded = self._seeds(seed)
 
         self._started = False
@@ -224,7 +240,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             name, old = self._replaced.popitem()
             self.state[name].copy_from(old)
         for name, value in replacing.items():
-            self._replaced.setdefault(name, self.state[name].to_host(copy=True))
+            self._replaced[name] = self.state[name].to_host(copy=True)
             self.state[name].copy_from(value)
         chosen = zeros(lanes, self._done.dtype, self.obs.device)
         if (is_seeded := is_seeded & mask).any():

@@ -170,7 +170,7 @@ def test_advance_equals_step_and_neither_allocates_nor_transfers(device, mode):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda env: env.step([1]), r"as \[2\]"),
+        (lambda env: env.step([1]), r"shape \(2,\)"),
         (lambda env: env.step([0, 2]), "not in Discrete"),
         (lambda env: env.step([0.5, 1]), "not in Discrete"),
         (lambda env: env.step(None), "actions is"),
