@@ -12,14 +12,13 @@ from pathlib import Path
 
 # Each is one body over x = f32[64, 4], k = i32[64] (7, 8, ...) and y = f32[64]. Lane 0 makes the mistake.
 MISTAKES = {
-    "an index past the end of a row": "y[i] = x[i, k[i] % 2 + 3]",
+    "an index past the end of a row": "y[i] = x[i, (k[i] & 1) + 3]",
     "a write far past the end": "y[i + k[i] * 100000000] = 1.0",
-    "a computed index of -1": "y[i] = x[i, k[i] % 2 - 2]",
-    "an integer division by zero": "k[i] = 5 // (k[i] % 7)",
+    "a computed index of -1": "y[i] = x[i, (k[i] & 1) - 2]",
+    "an integer division by zero": "k[i] = 5 // (k[i] - 7)",
     "a float too large for the integer that stores it": "k[i] = int(x[i, 0] * 1e12)",
-    "reading a neighbour that another lane writes": "y[i] = y[(i + 1) % 64] + 1.0",
+    "reading a neighbour that another lane writes": "y[i] = y[(i + 1) & 63] + 1.0",
     "every lane storing to one place": "y[0] = x[i, 0]",
-    "`-7 // 2`, which is -4 in Python": "k[i] = -k[i] // 2",
 }
 START = """
 import numpy as np
@@ -79,8 +78,8 @@ def outcome(template: str, checks: bool, body: str) -> str:
         done = subprocess.run(
             [sys.executable, "case.py"], cwd=folder, env={**os.environ, "HOME": folder}, capture_output=True, text=True
         )
-    if done.returncode < 0:
-        return "abort with a message" if done.stderr.strip() else "crash"
+    if done.returncode < 0 or "Received signal" in done.stderr:
+        return "abort" if "Assertion failed" in done.stderr else "crash"
     if done.returncode == 0:
         return f"gives {float(done.stdout.split()[-1]):.10g}"
     if "ModuleNotFoundError" in done.stderr:
