@@ -15,9 +15,16 @@ from tokenizers import Tokenizer
 import rlxbuf as rb
 from bench.gpt2_peers import Reference
 
-ROOT = Path(__file__).parent.parent
-sys.path.insert(0, str(ROOT / "examples"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 BATCHES, NEW = (1, 8), 32
+STORY = """
+The ferry left the harbour an hour late, because a truck had broken down on the ramp. Most of the passengers went inside
+to get out of the wind, but a few stayed on deck and watched the town grow smaller behind them. A woman in a green coat
+told her son that the crossing used to take twice as long, and that in winter the boat often did not sail at all. The boy
+wanted to know what people did then. She said that they waited, and ate whatever they had in the house. By the time the
+island came into view, the rain had stopped. There was one road, one shop and a school with eleven pupils. The teacher
+met them at the pier with a list of things that she needed, and was pleased to hear that the books had finally arrived.
+"""
 
 
 def rates(generate: Callable[[list[list[int]], int], list[list[int]]], text: list[int], rounds: int) -> str:
@@ -37,11 +44,11 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=gpt2.FORMATS)
-    parser.add_argument("--text", type=Path, default=ROOT / "LICENSE", help="its first 256 tokens are scored")
+    parser.add_argument("--text", type=Path, help="score the first 256 tokens of this file instead")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     folder = gpt2.fetch("distilbert/distilgpt2")
-    words = " ".join(options.text.read_text().split())
+    words = " ".join((options.text.read_text() if options.text else STORY).split())
     text = Tokenizer.from_file(folder / "tokenizer.json").compile().encode(words).ids[:256]
     print(f"{len(text)} tokens scored, {rb.get_num_threads()} threads\n")
     print("| Weights | Cache | Perplexity | 1 sequence | 8 sequences |\n| --- | --- | --- | --- | --- |")

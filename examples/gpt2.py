@@ -72,7 +72,8 @@ class Model:
 
         words = tensor("wte.weight")
         self.tables = rb.wrap(words).to_device(device), rb.array(tensor("wpe.weight"), device=device)
-        self.head, self.last_norm = Linear(words, np.zeros(len(words)), format, device), norm("ln_f")
+        # The mean row adds the same large amount to every logit. Without it, a narrow format loses far less.
+        self.head, self.last_norm = Linear(words - words.mean(0), np.zeros(len(words)), format, device), norm("ln_f")
         self.layers: list[dict[str, Any]] = [
             {name: norm(f"h.{k}.{name}") for name in ("ln_1", "ln_2")}
             | {name: linear(f"h.{k}.{name}") for name in ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")}

@@ -80,6 +80,10 @@ def attempt(label, function, args, keywords):
     return True
 
 
+def is_long_count(value):
+    return isinstance(value, int) and 1000 < value < 2**63
+
+
 def spoil_arguments(device):
     table, buffers = calls.valid_calls(device)
     wrong, refusals = wrong_values(device), 0
@@ -88,7 +92,7 @@ def spoil_arguments(device):
         before = calls.snapshot(buffers[:5])
         for key, good in [*enumerate(args), *keywords.items()]:
             for position, value in enumerate(variants(good, wrong)):
-                if (name, key) == ("Schedule.replay", 0) and isinstance(value, int) and 1000 < value < 2**63:
+                if name in ("Schedule.replay", "Schedule.profile") and key == 0 and is_long_count(value):
                     continue  # a long replay is what was asked for
                 if (name, key) == ("Buffer.__dlpack__", "stream") and isinstance(value, int) and 4096 <= value < 2**64:
                     continue  # a raw handle is trusted, and a driver would crash on this one
