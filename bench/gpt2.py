@@ -1,11 +1,9 @@
 """distilgpt2's perplexity and tokens a second in each format, beside NumPy and PyTorch: python -m bench.gpt2"""
 
 import argparse
-import statistics
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +14,7 @@ import rlxbuf as rb
 from bench.gpt2_peers import Reference
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+Generate = Callable[[list[list[int]], int], list[list[int]]]
 BATCHES, NEW = (1, 8), 32
 STORY = """
 The ferry left the harbour an hour late, because a truck had broken down on the ramp. Most of the passengers went inside
@@ -27,16 +26,11 @@ met them at the pier with a list of things that she needed, and was pleased to h
 """
 
 
-def rates(generate: Callable[[list[list[int]], int], list[list[int]]], text: list[int], rounds: int) -> str:
-    found = []
-    for batch in BATCHES:
-        each = []
-        for _ in range(rounds + 1):
-            start = time.perf_counter()
-            answers = generate([[token] for token in text[:batch]], NEW)
-            each.append(sum(map(len, answers)) / (time.perf_counter() - start))
-        found.append(f"{statistics.median(each[1:]):.0f}")
-    return " | ".join(found)
+def rate(generate: Generate, text: list[int], batch: int) -> float:
+    time.sleep(0.2)  # the last contender's threads may still spin
+    start = time.perf_counter()
+    answers = generate([[token] for token in text[:batch]], NEW)
+    return sum(map(len, answers)) / (time.perf_counter() - start)
 
 
 def main() -> None:
@@ -45,29 +39,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=gpt2.FORMATS)
     parser.add_argument("--text", type=Path, help="score the first 256 tokens of this file instead")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     folder = gpt2.fetch("distilbert/distilgpt2")
     words = " ".join((options.text.read_text() if options.text else STORY).split())
     text = Tokenizer.from_file(folder / "tokenizer.json").compile().encode(words).ids[:256]
-    print(f"{len(text)} tokens scored, {rb.get_num_threads()} threads\n")
-    print("| Weights | Cache | Perplexity | 1 sequence | 8 sequences |\n| --- | --- | --- | --- | --- |")
+    rows: dict[str, tuple[float, list[Generate]]] = {}
     for format in options.formats:
         model = gpt2.Model(folder, format)
         for cache in ("f32", "fp8")[format != "f32" :]:
-            engines = {batch: gpt2.Engine(model, batch, 32, cache) for batch in BATCHES}
-            for engine in engines.values():
+            engines = [gpt2.Engine(model, batch, 32, cache) for batch in BATCHES]
+            for engine in engines:
                 engine.end = None  # as for the peers
-            speed = rates(partial(by_size, engines), text, options.rounds)
-            print(f"| `{format}` | {cache} | {engines[1].perplexity([text]):.2f} | {speed} |", flush=True)
+            rows[f"`{format}` | {cache}"] = engines[0].perplexity([text]), [engine.generate for engine in engines]
     for name, xp in ("NumPy", np), ("PyTorch", torch):
         peer = Reference(folder, rb.safetensors.load_file(folder / "model.safetensors"), xp)
-        speed = rates(peer.generate, text, options.rounds)
-        print(f"| f32 in {name} | f32 | {peer.perplexity(text):.2f} | {speed} |", flush=True)
+        rows[f"f32 in {name} | f32"] = peer.perplexity(text), [peer.generate] * len(BATCHES)
 
-
-def by_size(engines: dict, prompts: list[list[int]], new: int) -> list[list[int]]:
-    return engines[len(prompts)].generate(prompts, new)
+    rates: dict[str, list[list[float]]] = {name: [] for name in rows}
+    for _ in range(options.rounds):
+        for name, (_, contenders) in rows.items():
+            rates[name].append([rate(each, text, batch) for each, batch in zip(contenders, BATCHES, strict=True)])
+    print(f"{len(text)} tokens scored, {rb.get_num_threads()} threads\n")
+    print("| Weights | Cache | Perplexity | 1 sequence | 8 sequences |\n| --- | --- | --- | --- | --- |")
+    for name, (perplexity, _) in rows.items():
+        print(f"| {name} | {perplexity:.2f} | {' | '.join(f'{each:.0f}' for each in np.median(rates[name], 0))} |")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def q4_0(block, codes, scale):
 @functools.cache
 def linear(read, code_type: rb.DType, scale_type: rb.DType, cols: int, blocks: int, adds: bool) -> rb.Program:
     """A lane is one row of the weight. It is widened once, and then serves every slot from the nearest cache."""
-    size = cols // blocks
+    size, is_plain = cols // blocks, read is plain
     stored = 1 if code_type.fields else size
 
     @rl.program(over=rows)
@@ -71,6 +71,11 @@ def linear(read, code_type: rb.DType, scale_type: rb.DType, cols: int, blocks: i
         x: In[f32, slots, cols],
         y: InOut[f32, slots, rows],
     ) -> None:
+        if rl.max(wanted) < 0:
+            return
+        if is_plain and slots == 1:  # one slot needs no copy of the row
+            y[0, r] = rl.sum(codes[r, 0] * x[0]) * factor + bias[r] + (y[0, r] if adds else 0)
+            return
         row = rl.zeros(cols, f32)
         for b in range(blocks):
             read(row[b * size : (b + 1) * size], codes[r, b], scales[r, b])

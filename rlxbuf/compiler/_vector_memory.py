@@ -42,6 +42,8 @@ class Vectors(Masks):
         if statement in self.plan.groups:
             return self._load_group(self.plan.groups[statement], statement)
         raw, kind, step = memory.raw, var.type, 0 if self.list else (self.spread.step(offset) or 0) * unit_bytes(memory)
+        if self.mask == ALL and step == width(raw) // 8 and self._is_lanes_row(memory):
+            self.out.line(f"rlx_read_ahead({self._address(memory, offset)});")
         if memory.root in self.spread.steps:
             text = self._read(raw, self._address(memory, offset), ALL)
         elif width(raw) == 4:
@@ -58,6 +60,10 @@ class Vectors(Masks):
         else:
             text = self._gathered(memory, offset)
         return self.out.line(f"{self.name(var)} = {self.converted(text, kind, self.kind(var))};")
+
+    def _is_lanes_row(self, memory: Memory) -> bool:
+        """Whether this runs along the lane's own row of a buffer, so that the next lanes read what follows it."""
+        return not self.plan.is_lanes and not memory.is_local and memory.root.sizes[:1] == self.out.code.over[:1]
 
     def _gathered(self, memory: Memory, offset: Var) -> str:
         raw, unit, step = memory.raw, unit_bytes(memory), self.spread.step(offset)

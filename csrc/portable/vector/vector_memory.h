@@ -68,6 +68,9 @@ RLX_INLINE void vi32_stream(void *at, vi32 a, bool streams) {
     vi32_store(at, a);
 }
 
+/* A processor fetches ahead only within a page, and only while loads keep coming. A hint cannot fault. */
+RLX_INLINE void rlx_read_ahead(const void *at) { __builtin_prefetch((const void *)((u64)at + 4096)); }
+
 /* Values that lie apart are loaded one by one, which on many processors is quicker than their own gather. A place
  * outside the mask takes the offset of one inside it, so the mask must not be empty. An offset counts `unit`s. */
 #define RLX_FOUR(item, k) item(k), item(k + 1), item(k + 2), item(k + 3)
