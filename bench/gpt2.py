@@ -17,12 +17,13 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 Generate = Callable[[list[list[int]], int], list[list[int]]]
 BATCHES, NEW = (1, 8), 32
 STORY = """
-The ferry left the harbour an hour late, because a truck had broken down on the ramp. Most of the passengers went inside
-to get out of the wind, but a few stayed on deck and watched the town grow smaller behind them. A woman in a green coat
-told her son that the crossing used to take twice as long, and that in winter the boat often did not sail at all. The boy
-wanted to know what people did then. She said that they waited, and ate whatever they had in the house. By the time the
-island came into view, the rain had stopped. There was one road, one shop and a school with eleven pupils. The teacher
-met them at the pier with a list of things that she needed, and was pleased to hear that the books had finally arrived.
+The ferry left the harbour an hour late, because a truck had broken down on the ramp. Most of the passengers went
+inside to get out of the wind, but a few stayed on deck and watched the town grow smaller behind them. A woman in a
+green coat told her son that the crossing used to take twice as long, and that in winter the boat often did not sail
+at all. The boy wanted to know what people did then. She said that they waited, and ate whatever they had in the
+house. By the time the island came into view, the rain had stopped. There was one road, one shop and a school with
+eleven pupils. The teacher met them at the pier with a list of things that she needed, and was pleased to hear that
+the books had finally arrived.
 """
 
 
