@@ -8,7 +8,7 @@ import json
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,13 @@ CACHES = {"fp8": rb.f8e4m3, "f32": rb.f32}
 FILES = ("config.json", "model.safetensors", "tokenizer.json")
 
 
+def read(path: Path, load: Callable[[Path], Any]) -> Any:
+    try:
+        return load(path)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot read {path}: {error}\nFix: pass a folder with whole {', '.join(FILES)}.") from error
+
+
 class Linear:
     """A weight, with a row for each output, in one of FORMATS."""
 
@@ -31,14 +38,14 @@ class Linear:
         (rows, cols), source = weight.shape, rb.array(weight, rb.f32)
         scales, self.factor = rb.zeros((rows, 1), rb.u8), 1.0
         if format in ("f32", "bf16"):
-            read, codes = kernels.plain, source.astype(rb.dtype(format))
+            widen, codes = kernels.plain, source.astype(rb.dtype(format))
         elif (held := rb.quantize(source, format)).scales is None:
-            read, codes, scales = getattr(kernels, format), held.codes, rb.zeros(held.codes.shape, rb.u8)
+            widen, codes, scales = getattr(kernels, format), held.codes, rb.zeros(held.codes.shape, rb.u8)
         else:
-            read, codes, scales = kernels.scaled, held.codes, held.scales
+            widen, codes, scales = kernels.scaled, held.codes, held.scales
             self.factor = 1.0 if held.global_scale is None else held.global_scale.item()
         blocks = scales.shape[1]
-        self.program = kernels.linear(read, codes.dtype, scales.dtype, cols, blocks, adds)
+        self.program = kernels.linear(widen, codes.dtype, scales.dtype, cols, blocks, adds)
         parts = codes.reshape((rows, blocks, -1)), scales, rb.array(bias, rb.f32)
         self.parts = [part.to_device(device) for part in parts]
 
@@ -50,11 +57,12 @@ class Model:
     """The weights of a GPT-2 folder, on a device."""
 
     def __init__(self, folder: Path, format: str = "bf16", device: str = "cpu") -> None:
-        self.config, self.device = json.loads((folder / "config.json").read_text()), device
-        config, loaded = self.config, rb.safetensors.load_file(folder / "model.safetensors")
+        self.config, self.device = read(folder / "config.json", lambda path: json.loads(path.read_bytes())), device
+        config, loaded = self.config, read(folder / "model.safetensors", rb.safetensors.load_file)
         usual = {"model_type": "gpt2", "activation_function": "gelu_new", "scale_attn_by_inverse_layer_idx": False}
         usual |= {"scale_attn_weights": True, "tie_word_embeddings": True}
-        if any(config.get(key, value) != value for key, value in usual.items()) or "n_head" not in config:
+        is_whole = isinstance(config, dict) and config.keys() >= {"n_embd", "n_head", "n_layer", "layer_norm_epsilon"}
+        if not is_whole or any(config.get(key, value) != value for key, value in usual.items()):
             raise ValueError(f"{folder} is not a plain GPT-2. Fix: pass one, such as distilbert/distilgpt2.")
         if config["n_embd"] != config["n_head"] * HEAD:
             raise ValueError(f"the heads of {folder} do not have {HEAD} values. Fix: pass a model whose heads do.")
@@ -214,7 +222,7 @@ def main() -> None:
         from tokenizers import Tokenizer
 
         folder = fetch(options.model)
-        tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
+        tokenizer = read(folder / "tokenizer.json", Tokenizer.from_file).compile()
         model = Model(folder, options.weights, options.device)
         engine = Engine(model, min(options.slots, len(options.prompt)), options.pages, options.cache)
         prompts, start = [tokenizer.encode(prompt).ids for prompt in options.prompt], time.perf_counter()

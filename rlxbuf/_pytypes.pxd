@@ -68,6 +68,7 @@ cdef extern from *:
     # Borrowed, or NULL. It runs no code, and sets no error.
     PyObject *class_attribute "_PyType_Lookup"(PyTypeObject *cls, object name)
 
+    object new_method "PyDescr_NewMethod"(PyTypeObject *cls, PyMethodDef *method)
     void set_constructor "rlx_set_constructor"(object cls, void *construct)
     int add_method "rlx_add_method"(object cls, PyMethodDef *method) except -1
 

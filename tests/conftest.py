@@ -14,6 +14,11 @@ HAS_BINDINGS = importlib.util.find_spec("cuda") is not None
 DRIVER = cudasim.activate() if HAS_BINDINGS and sys.platform == "linux" else "none"
 os.environ.setdefault("RLXBUF_CACHE_DIR", str(ROOT / "build" / "kernel-cache"))
 
+# Loaded by path: a folder of tests has the same name, and the checkout on sys.path would shadow an installed rlxbuf.
+spec = importlib.util.spec_from_file_location("bench", ROOT / "bench" / "__init__.py")
+sys.modules["bench"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["bench"])
+
 import rlxbuf as rb  # noqa: E402 - after the driver and the cache are chosen
 from rlxbuf.runtime import _faults  # noqa: E402
 

@@ -33,9 +33,9 @@ class Addition:
         return self.entry("rlxbuf", "kernel.run(a, b, out)", view, kernel=adders.PROGRAM.compile())
 
 
-def own_arrays(peers: Peers) -> Iterator[Contender]:
+def own_arrays(peers: Peers, *, is_direct: bool = False) -> Iterator[Contender]:
     work = Addition()
-    yield work.ours(rb.wrap)
+    yield work.entry("rlxbuf", "add(a, b, out)", rb.wrap, add=adders.PROGRAM) if is_direct else work.ours(rb.wrap)
     if numba := peers.load("numba"):
         yield work.entry("numba", "add(a, b, out)", np.asarray, add=adders.for_numba(numba))
     if tvm_ffi := peers.load("tvm-ffi"):
@@ -141,6 +141,7 @@ def replay(peers: Peers, *, fused: bool) -> Iterator[Contender]:
 row = partial(Row, "Kernel calls")
 ROWS = [
     row("`kernel.run`, three 16-float buffers", own_arrays),
+    row("calling the program itself on them", partial(own_arrays, is_direct=True)),
     row("`kernel.run` on other buffers at each call", new_buffers),
     row("`kernel.run` against unchecked pointers", raw_pointers),
     row("`kernel.run` on NumPy arrays", numpy_arrays),

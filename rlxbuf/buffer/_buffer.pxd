@@ -73,6 +73,7 @@ cdef Buffer wrap_argument(object obj, str what, object stream)
 
 # Describes a plain NumPy array or PyTorch tensor in host memory that `wrap_argument` would take. False for any other.
 cdef bint inspect_foreign(object obj, ArgInfo *info) except -1
+cdef bint is_ndarray(obj) except -1
 cdef uint64_t *encode_array(uint64_t *word, PyObject *obj) noexcept
 
 # The contiguous host bytes of `data`, of any type and alignment, as a flat u8 buffer that borrows them.

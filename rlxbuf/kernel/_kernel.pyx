@@ -1,7 +1,7 @@
 """Kernel: compiled code, and the checks that stand between it and its arguments."""
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport INT32_MAX, int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
@@ -23,7 +23,7 @@ from rlxbuf._csrc cimport (
     rlx_operand,
     rlx_run,
 )
-from rlxbuf._pytypes cimport METH_FASTCALL, METH_KEYWORDS, PyMethodDef, add_method, seal
+from rlxbuf._pytypes cimport METH_FASTCALL, METH_KEYWORDS, PyMethodDef, add_method, new_method, seal
 from rlxbuf.buffer._buffer cimport (
     ArgInfo,
     Buffer,
@@ -33,6 +33,7 @@ from rlxbuf.buffer._buffer cimport (
     inspect_buffer,
     inspect_foreign,
     is_buffer,
+    is_ndarray,
     new_view,
     shape_tuple,
     use_of,
@@ -412,15 +413,24 @@ cdef object run(Kernel kernel, PyObject **given, Py_ssize_t positional, PyObject
         call_by_name(kernel, given, positional, () if names == NULL else <tuple>names)
 
 
-def device_among(tuple args, dict kwargs):
-    """The device of the first argument that has one, and else the CPU."""
-    for given in args + tuple(kwargs.values()) if kwargs else args:
-        if is_buffer(given):
-            return (<Buffer>given)._device
-        if type(given) is Stream:
-            return (<Stream>given)._device
-        if type(given) is not float and type(given) is not int and is_on_a_device(given):
-            return wrap_argument(given, "the first argument on a device", kwargs.get("stream"))._device
+cdef object call_program(program, PyObject **given, Py_ssize_t positional, PyObject *names):
+    device = device_among(given, positional, () if names == NULL else <tuple>names)
+    kernel = (<dict?>program._kernels).get(device)
+    return run(<Kernel?>(program.compile(device) if kernel is None else kernel), given, positional, names)
+
+
+cdef Device device_among(PyObject **given, Py_ssize_t positional, tuple names):
+    # The device of the first argument that has one, and else the CPU.
+    cdef Py_ssize_t k
+    for k in range(positional + len(names)):
+        each = <object>given[k]
+        if is_buffer(each):
+            return (<Buffer>each)._device
+        if type(each) is Stream:
+            return (<Stream>each)._device
+        if type(each) is not float and type(each) is not int and not is_ndarray(each) and is_on_a_device(each):
+            stream = <object>given[positional + <Py_ssize_t>names.index("stream")] if "stream" in names else None
+            return wrap_argument(each, "the first argument on a device", stream)._device
     return CPU
 
 
@@ -441,3 +451,12 @@ cdef PyMethodDef run_method = PyMethodDef(
 )
 add_method(Kernel, &run_method)
 seal(Kernel)
+
+cdef PyMethodDef call_method = PyMethodDef(
+    "__call__",
+    <void *>call_program,
+    METH_FASTCALL | METH_KEYWORDS,
+    "__call__($self, /, *args, stream=None, **kwargs)\n--\n\n"
+    "Runs the program on its arguments' device, as ``compile(device).run`` does.",
+)
+program_call = new_method(<PyTypeObject *>object, &call_method)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rlxbuf.buffer._create import zeros
 from rlxbuf.errors import DeviceError, ProgramError
-from rlxbuf.kernel._kernel import Kernel, device_among, native_kernel
+from rlxbuf.kernel._kernel import Kernel, native_kernel, program_call
 from rlxbuf.kernel._params import CudaSource, Frozen, In, InOut, Out, Param, Scalar, check_dim, check_name, dims_of
 from rlxbuf.kernel._signature import OutputLayout, Signature
 from rlxbuf.runtime._core import MAX_PARAMS
@@ -123,10 +123,7 @@ class Program(Frozen):
         if kind == "cuda" and self.body is None and self.cuda is None:
             raise ProgramError(f"program {self.name!r} has no code for CUDA", fix="give it body= or cuda=")
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        """Runs the program on its arguments' device, as ``compile(device).run`` does."""
-        device = device_among(args, kwargs)
-        (self._kernels.get(device) or self.compile(device)).run(*args, **kwargs)
+    __call__ = program_call
 
     def zeros(self, /, device: str | Device = "cpu", **dims: int) -> dict[str, Any]:
         """A zeroed Buffer for each parameter that is no scalar, by name, given the size of each dimension."""

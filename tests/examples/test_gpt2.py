@@ -51,6 +51,9 @@ def test_each_format_is_read_as_the_library_reads_it(format):
     y = rb.zeros((3, 5), rb.f32)
     gpt2.Linear(weight, bias, format, "cpu")(rb.array([0, -1, 0], rb.i32), x, y)
     np.testing.assert_allclose(y, (x @ held.numpy().T + bias) * [[1], [0], [1]], atol=1e-4)
+    alone = rb.zeros((1, 5), rb.f32)
+    gpt2.Linear(weight, bias, format, "cpu")(rb.array([0], rb.i32), x[:1], alone)
+    assert alone[0].tolist() == y[0].tolist()
 
 
 def test_both_devices_give_the_same_bits(tmp_path, cuda):
@@ -84,3 +87,11 @@ def test_nan_and_bad_requests_are_errors_and_the_engine_goes_on(tmp_path):
         with pytest.raises((rb.LaneError, ValueError), match=message):
             engine.generate([[1], prompt], 2)
         assert engine.generate([[1, 2]], 3) == reference.generate([[1, 2]], 3)
+
+
+@pytest.mark.parametrize(("text", "message"), [("[", "cannot read .*config.json"), ("[]", "plain"), ("{}", "plain")])
+def test_a_damaged_config_is_named(tmp_path, text, message):
+    save_model(tmp_path)
+    (tmp_path / "config.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        gpt2.Model(tmp_path)

@@ -67,7 +67,7 @@ cdef bint find_numpy() except -1:
     return True
 
 
-cdef inline bint is_ndarray(obj) except -1:
+cdef bint is_ndarray(obj) except -1:
     return (ndarray_type != NULL or find_numpy()) and PyObject_TypeCheck(obj, ndarray_type)
 
 
