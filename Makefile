@@ -39,7 +39,8 @@ test-interop: $(ENVS)/interop/.installed
 # Python itself is not instrumented, so the runtime is preloaded and Python's own allocator is switched off.
 # ASan's dlopen forgets where NVRTC keeps its second library. The tests that it leaves out spend their time in compilers
 # and other programs, which are not instrumented.
-UNSANITIZED := cudasim differential gpu/test_check.py kernel/test_diagnostics.py runtime/test_driver_header.py
+UNSANITIZED := cudasim differential gpu/test_check.py kernel/test_diagnostics.py runtime/test_driver_header.py \
+	$(addprefix lang/test_,generated.py library.py parts.py refusals.py) toolchain/test_prelude.py toolchain/test_prelude_math.py
 test-sanitize: $(ENVS)/test/.installed $(ENVS)/sanitize/.built
 	$(call in,test) PYTHONPATH="$(CURDIR)/$(ENVS)/sanitize/lib" PYTHONMALLOC=malloc \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \

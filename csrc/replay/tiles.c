@@ -168,7 +168,7 @@ static inline int run_op(runner *self, const rlx_op *op, const rlx_member *membe
 
 static int run_step(runner *self, int64_t step, int64_t first, int64_t end) {
     const batch *b = self->batch;
-    int64_t *op_ns = self->seat == b->seats ? b->op_ns : NULL, before = op_ns ? rlx_now_ns() : 0;
+    int64_t *op_ns = b->op_ns, before = op_ns ? rlx_now_ns() : 0;
     char *scratch = b->scratch + step * b->group->scratch_bytes;
     for (int64_t k = 0; k < b->group->count; k++) {
         self->position = step * b->group->count + k;
@@ -176,7 +176,10 @@ static int run_step(runner *self, int64_t step, int64_t first, int64_t end) {
         self->run.scratch = scratch + b->members[k].scratch_at;
         self->run.copies = self->copies ? self->copies + b->members[k].copies_at : NULL;
         if (!run_op(self, b->ops[k], &b->members[k], first, end)) return 0;
-        if (op_ns) op_ns[k] -= before, op_ns[k] += before = rlx_now_ns();
+        if (op_ns) { /* by every thread, since any of them may run all the tiles, or all the slow ones */
+            __atomic_fetch_add(&op_ns[k], rlx_divide_up(rlx_now_ns() - before, b->tiling.threads), __ATOMIC_RELAXED);
+            before = rlx_now_ns();
+        }
     }
     return 1;
 }
