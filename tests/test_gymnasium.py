@@ -227,6 +227,7 @@ def test_programs_that_do_not_fit_together_are_refused(params, message):
         (lambda: make(max_episode_steps=0), "max_episode_steps is 0"),
         (lambda: make(inputs={"tip": 1}), "inputs has 'tip'"),
         (lambda: make(inputs={"top": [1, 2], "prize": 1}), "top got the shape"),
+        (lambda: make(autoreset_mode="next-step"), "one of .'NextStep'"),
         (lambda: make(render_mode="human"), "render_mode"),
         (lambda: VectorEnv(print, step, 2, OBS, ACTION), "Python program"),
         (lambda: VectorEnv(reset, step, 2, spaces.Dict(), ACTION), "is a Dict"),

@@ -36,6 +36,18 @@ def _snapshot(buffer: Buffer) -> Array:
     return buffer.to_host(copy=True).numpy()
 
 
+def _as_array(given: Any, name: str) -> Array:
+    if isinstance(given, Buffer):
+        return _snapshot(given)
+    try:
+        return np.asarray(given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(
+            f"NumPy cannot read {name} ({error}). Fix: pass rows of one length, and a tensor as "
+            "tensor.detach().cpu(), with .float() for bf16."
+        ) from error
+
+
 def _lane_seeds(seed: object, count: int) -> Array:
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"seed is {seed!r:.80}. Fix: pass an int from 0 up, or a list with one for each environment.")
@@ -74,6 +86,10 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise ValueError(f"num_envs is {lanes}. Fix: pass at least 1.")
         if max_episode_steps is not None and not 1 <= self._limit < 2**31:
             raise ValueError(f"max_episode_steps is {self._limit}. Fix: pass 1 to 2**31 - 1, or None.")
+        if autoreset_mode not in (*AutoresetMode, *(modes := [mode.value for mode in AutoresetMode])):
+            raise ValueError(
+                f"autoreset_mode is {autoreset_mode!r:.80}. Fix: pass an AutoresetMode, or one of {modes}."
+            )
         self._mode, self._draw, self.render_mode = AutoresetMode(autoreset_mode), draw, render_mode
         self.metadata = {"autoreset_mode": self._mode, "render_modes": ["rgb_array"] if draw else [], "render_fps": 50}
         if render_mode and not draw:
@@ -195,7 +211,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return _snapshot(buffer).astype(self.single_observation_space.dtype, copy=False)
 
     def _checked(self, given: Any) -> Buffer:
-        actions, space = _snapshot(given) if isinstance(given, Buffer) else np.asarray(given), self.single_action_space
+        actions, space = _as_array(given, "actions"), self.single_action_space
         if actions.shape != self.action.shape or not np.can_cast(actions.dtype, np.float64, "same_kind"):
             raise ValueError(
                 f"actions is {actions.dtype}{list(actions.shape)}. Fix: pass numbers in the shape {self.action.shape}."
@@ -222,7 +238,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if is_capturing():
             raise CaptureError("reset returns values, so it cannot be recorded", fix="call it before the capture")
         options, lanes = dict(options or {}), self.num_envs  # wrappers read the caller's dict after this call
-        is_partial, mask = "reset_mask" in options, np.asarray(options.pop("reset_mask", np.ones(lanes, bool)))
+        is_partial = "reset_mask" in options
+        mask = _as_array(options.pop("reset_mask", np.ones(lanes, bool)), "reset_mask")
         if mask.dtype != bool or mask.shape != (lanes,):
             raise ValueError(f"reset_mask is {mask.dtype}{list(mask.shape)}. Fix: pass bool[{lanes}].")
         if not self._started and not mask.all():

@@ -174,6 +174,8 @@ def test_advance_equals_step_and_neither_allocates_nor_transfers(device, mode):
         (lambda env: env.step([0, 2]), "not in Discrete"),
         (lambda env: env.step([0.5, 1]), "not in Discrete"),
         (lambda env: env.step(None), "actions is"),
+        (lambda env: env.step([0, [1]]), "rows of one length"),
+        (lambda env: env.reset(options={"reset_mask": [True, [True]]}), "cannot read reset_mask"),
         (lambda env: env.reset(seed=-1), "seed is -1"),
         (lambda env: env.reset(seed=[1, 2, 3]), "pass 2, or one int"),
         (lambda env: env.reset(options={"lowest": 0}), "unknown keys"),

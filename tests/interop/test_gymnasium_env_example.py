@@ -26,6 +26,16 @@ def test_a_torch_policy_on_shared_memory_takes_the_steps_of_the_copying_interfac
     assert episodes >= 16
 
 
+@pytest.mark.parametrize("options", [{"dtype": torch.bfloat16}, {"requires_grad": True}])
+def test_the_fix_for_a_tensor_that_numpy_cannot_read_works(options):
+    env, peer, actions = make_env(2), make_env(2), torch.tensor([0.0, 1.0], **options)
+    env.reset(seed=0)
+    peer.reset(seed=0)
+    with pytest.raises(ValueError, match=r"tensor.detach\(\).cpu\(\), with .float\(\)"):
+        env.step(actions)
+    np.testing.assert_array_equal(env.step(actions.detach().cpu().float())[0], peer.step([0, 1])[0])
+
+
 def test_observations_from_step_stay_right_under_autograd():
     env, weight = make_env(4), torch.ones(4, requires_grad=True)
     env.reset(seed=0)
