@@ -230,14 +230,16 @@ def read(function: types.FunctionType, family: dict[object, Function]) -> Functi
     try:
         text = "".join(inspect.findsource(function)[0])
     except OSError:
-        raise ProgramError(
-            f"the source of {code.co_name} cannot be found in {code.co_filename}",
-            fix="define it in a file or a notebook, and not through exec, standard input or an old prompt",
-        ) from None
+        text = ""
     is_library = function.__module__ == "rlxbuf.compiler._library"
     file = _file(text, code.co_filename)
     top, tree = file.functions.get((code.co_name, code.co_firstlineno), (None, None))
     if top is None or tree is None or not (is_library or file.has(code, top)):
+        if not text or code.co_filename.startswith("<"):  # Python may keep another text under a name like <string>
+            raise ProgramError(
+                f"the source of {code.co_name} cannot be found in {code.co_filename}",
+                fix="define it in a file or a notebook, and not through exec, standard input or an old prompt",
+            )
         raise ProgramError(
             f"the source of {code.co_name} in {code.co_filename} has changed since it was loaded",
             fix="restart Python, or reload the module",

@@ -1,6 +1,7 @@
 """What a kernel cannot do is refused when it is decorated, by name, with the line, a caret and a fix."""
 
 import cProfile
+import linecache
 import pstats
 import random
 import re
@@ -189,7 +190,10 @@ def test_a_wrong_declaration_is_refused(source):
         load(source)
 
 
-def test_a_function_without_source_is_refused():
+@pytest.mark.parametrize("other_text", [None, "def k(i): return 1\n"])
+def test_a_function_without_source_is_refused(other_text, monkeypatch):
+    if other_text:  # as `python -c` leaves its own in 3.13.0
+        monkeypatch.setitem(linecache.cache, "<string>", (len(other_text), None, [other_text], "<string>"))
     names = {}
     exec("def k(i): pass", names)
     with pytest.raises(rb.ProgramError, match="source of k cannot be found.*Fix: define it in a file"):

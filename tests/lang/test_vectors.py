@@ -46,7 +46,7 @@ def test_a_masked_off_lane_never_faults_and_touches_no_memory(level, monkeypatch
         x, at = (lanes % 3).astype("i4"), np.where(lanes % 2, 1 << 40, lanes[::-1])
         y = compare.guarded(np.zeros(n, "i4"), at_end=True)
         program(compare.guarded(x, at_end=True), compare.guarded(at, at_end=True), y)
-        assert np.array_equal(y, np.append(x[1:], 0) + x[::-1] * (lanes % 2 == 0) + np.array([0, 60, 30])[x])
+        assert np.array_equal(y, np.pad(x[1:], (0, 1)) + x[::-1] * (lanes % 2 == 0) + np.array([0, 60, 30])[x])
 
 
 @pytest.mark.parametrize("m", [1, 31, 32, 33, 64, 200])
