@@ -33,6 +33,7 @@ from rlxbuf.compiler._passes import routines_of
 from rlxbuf.compiler._sites import Site
 from rlxbuf.dtypes._sizes import AnySize
 
+ZERO = "{0}"  # starts a number, a vector or an array
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 _INFIX |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "and_then": "&&", "or_else": "||"}
 _INFIX |= {"floordiv": "/", "mod": "%"}
@@ -114,16 +115,17 @@ class Writer:
     def _start_function(self) -> None:
         self._lines: list[str] = []
         self._declared: dict[str, dict[str, None]] = defaultdict(dict)
+        self._taken_as_set: dict[str, None] = {}
         self._depth, self._line_number = 1, 0
         self._exits: list[str] = []
 
     @contextlib.contextmanager
     def another_function(self) -> Iterator[None]:
         """For one that the function being written turns out to need."""
-        outer = self._lines, self._declared, self._depth, self._line_number, self._exits
+        outer = self._lines, self._declared, self._taken_as_set, self._depth, self._line_number, self._exits
         self._start_function()
         yield
-        self._lines, self._declared, self._depth, self._line_number, self._exits = outer
+        self._lines, self._declared, self._taken_as_set, self._depth, self._line_number, self._exits = outer
 
     def end_function(self, head: str) -> None:
         declarations = [
@@ -131,6 +133,7 @@ class Writer:
             for kind, names in self._declared.items()
             for start in range(0, len(names), 16)
         ]
+        declarations += [f"    RLX_IN_MEMORY({name});" for name in self._taken_as_set]
         self.definitions.append("\n".join([f"{head} {{", *declarations, *self._lines, "}\n"]))
         self._start_function()
 
@@ -159,10 +162,20 @@ class Writer:
         yield
         self._renamed = {}
 
-    def declare(self, kind: str, name: str, count: int | str | None = None) -> str:
-        start = " = 0" * (kind == "bool")  # `a && b` may name a b that was skipped, and gcc then reads it all the same
-        self._declared[kind][f"{name}{start}" if count is None else f"{name}[{count or 1}]"] = None
+    def declare(self, kind: str, name: str, count: int | str | None = None, start: str | None = None) -> str:
+        """A variable starts as zero. An array has no ``start`` unless given one, so it must be filled before use.
+
+        A blend or an `a && b` may read a value that no lane has set. It is then ignored, but if it were unset in C,
+        gcc could take the whole result as undefined.
+        """
+        text, start = (name, start or ZERO) if count is None else (f"{name}[{count or 1}]", start)
+        self._declared[kind][f"{text} = {start}" if start else text] = None
         return name
+
+    def declare_for_tile(self, kind: str, name: str) -> str:
+        """A vector for each part of a tile. Zeroing would slow small batches, so gcc is told that it is set."""
+        self._taken_as_set[name] = None
+        return self.declare(kind, name, "RLX_TILE / W")
 
     def define(self, var: Var | Cell) -> str:
         if isinstance(var, Var) and var in self._renamed:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK, SHARED_SUMS_BLOCK
-from rlxbuf.compiler._c import combined, symbol
+from rlxbuf.compiler._c import ZERO, combined, symbol
 from rlxbuf.compiler._ir import Block, Code, Memory
 from rlxbuf.compiler._sites import Reporter, repeat_site
 from rlxbuf.compiler._warps import WARP, Warps, long_row
@@ -92,7 +92,7 @@ class _Cuda(Warps):
             self.line("failed: rlx_report(launch, lane, site, values);")
 
     def _end(self, name: str) -> None:
-        self.declare("u64", f"values[{self.most_values}] = {{}}")
+        self.declare("u64", "values", self.most_values, ZERO)
         written = "char *" if self.shared_rows else "char *__restrict__ "
         formals = [
             f"const rlx_bytes<{max(param.dtype.nbytes(1), 1)}, {param.dtype.alignment}> s{k}"
@@ -240,7 +240,7 @@ class _Member(_Cuda):
             self.line("has_reported = true;")
 
     def _end(self, name: str) -> None:
-        self.declare("u64", f"values[{self.most_values}] = {{}}")
+        self.declare("u64", "values", self.most_values, ZERO)
         self.line("return has_reported;")
         self.end_function("RLX_INLINE bool lanes(const rlx_turn &turn, i64 first, i64 end, const rlx_launch &launch)")
 

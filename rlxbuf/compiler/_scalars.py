@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from rlxbuf.compiler._accumulate import OWN_SUMS_BLOCK
 from rlxbuf.compiler._builder import constant, key_of
-from rlxbuf.compiler._c import Writer, combined, literal, neutral, routine_start
+from rlxbuf.compiler._c import ZERO, Writer, combined, literal, neutral, routine_start
 from rlxbuf.compiler._ir import COMBINING, Block, Code, Fold, Memory, Statement, Sum, Var, walk, width
 from rlxbuf.compiler._passes import compiled_routine
 from rlxbuf.compiler._plan import Plan, Planner, routine_plan, unit_bytes
@@ -76,9 +76,8 @@ class Scalars(Writer):
         key = memory, key_of(offset)
         if key not in self.totals:
             name = self.fresh("t")
-            self.declare(
-                f"v{memory.raw}", f"{name} = v{memory.raw}_splat({literal(neutral(op, memory.raw), memory.raw)})"
-            )
+            start = f"v{memory.raw}_splat({literal(neutral(op, memory.raw), memory.raw)})"
+            self.declare(f"v{memory.raw}", name, start=start)
             self.totals[key] = name, memory, offset, op
         return self.totals[key][0], self.declare("bool", f"{self.totals[key][0]}_is_used")
 
@@ -95,7 +94,7 @@ class Scalars(Writer):
 
     def spread_address(self, memory: Memory, offset: str, place: str) -> str:
         """In a local array of vector code, the places' copies of each value lie side by side."""
-        array = self.declare("vi32", self.name((memory.root, "spread"), "a"), -(-memory.root.local_bytes // 4))
+        array = self.declare("vi32", self.name((memory.root, "spread"), "a"), -(-memory.root.local_bytes // 4), ZERO)
         start = f"({offset} * {unit_bytes(memory)} + {memory.offset}) * W"
         return f"((char *){array} + {start} + {place} * {width(memory.raw) // 8})"
 

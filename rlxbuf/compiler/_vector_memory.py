@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import cast
 
-from rlxbuf.compiler._c import literal, neutral
+from rlxbuf.compiler._c import ZERO, literal, neutral
 from rlxbuf.compiler._ir import COMBINING, FLOATS, Block, Cell, Fold, Memory, Statement, Var, concrete, walk, width
 from rlxbuf.compiler._plan import Group, unit_bytes
 from rlxbuf.compiler._vectors import ALL, EFFECTS, Masks, can_thin, cell_of
@@ -102,7 +102,11 @@ class Vectors(Masks):
         columns = {member: (place - start) // 4 for place, member in group.members.items()}
         used = sum((3 if width(member.detail.raw) == 64 else 1) << column for member, column in columns.items())
         address = f"{self._address(statement.detail, statement.args[0])} - {4 * columns[statement]}"
-        return f"{address}, {group.words}, {used}", self.out.declare("vi32", self.out.fresh("r"), group.words), columns
+        return (
+            f"{address}, {group.words}, {used}",
+            self.out.declare("vi32", self.out.fresh("r"), group.words, ZERO),
+            columns,
+        )
 
     def _load_group(self, group: Group, statement: Statement) -> None:
         if statement is next(iter(group.members.values())):
@@ -270,7 +274,7 @@ class Vectors(Masks):
 
     def _spill(self, thing: Var | Cell, is_needed: bool) -> str:
         kind = "i32" if thing.type == "bool" else self.kind(thing)
-        array = self.out.declare(kind, self.out.fresh("e"), "W")
+        array = self.out.declare(kind, self.out.fresh("e"), "W", ZERO)
         if is_needed or isinstance(thing, Cell):
             self.out.line(f"v{kind}_store({array}, {self.converted(self.name(thing), self.kind(thing), kind)});")
         return array

@@ -66,7 +66,7 @@ class Masks:
         kind, name = self.kind(thing), self.out.name(("kept" if thing in self.kept else self, thing), "x")
         kind = "i64" if not self.spread.varies(thing) else "vmask" if kind == "bool" else f"v{kind}"
         if thing in self.kept:
-            return f"{self.out.declare(kind, name, 'RLX_TILE / W')}[{self.tile_at}]"
+            return f"{self.out.declare_for_tile(kind, name)}[{self.tile_at}]"
         return self.out.declare(kind, name)
 
     def first(self, var: Var) -> str:

@@ -105,3 +105,23 @@ def test_what_runs_one_lane_at_a_time_keeps_its_variables_for_the_next_pass(star
         program = support.kernel("x: In[f32, n], y: Out[f32, m, n], z: Out[f32, m, n], seen: InOut[i32, m]", body)
         y, x = np.zeros((6, 37), "f4"), np.linspace(-4, 4, 37, dtype="f4")
         support.run(program, x=x, y=y, z=y.copy(), seen=np.zeros(6, "i4"))
+
+
+@pytest.mark.parametrize("level", simd_levels())
+@pytest.mark.parametrize("early", ["", "if stop: return"])
+def test_a_blend_into_a_variable_that_no_lane_has_set_keeps_the_new_values(early, level, monkeypatch):
+    """gcc may take the whole of a blend with an unset mask as undefined, and then runs the wrong branch."""
+    body = f"""for k in range(3):
+    v = w[i, 0]
+if flag and rl.any(w[i] > 0):
+    {early}
+    y[i] = x[i] // 0.75
+else:
+    if x[i] < 0 and w[i, 0] > 0: return
+    total[0] += x[i] > 7"""
+    params = "flag: rl.bool, stop: rl.bool, w: In[f32, n, m], x: In[f32, n], y: InOut[f32, n], total: InOut[f32, 1]"
+    y, total = np.zeros(48, "f4"), np.zeros(1, "f4")
+    monkeypatch.setenv("RLXBUF_SIMD", level)
+    with compare.planning(4):
+        support.kernel(params, body)(True, False, np.ones((48, 5), "f4"), np.full(48, 9, "f4"), y, total)
+    assert (y.tolist(), total[0]) == ([12] * 48, 0)
