@@ -30,16 +30,17 @@ class Slowly:
             reached.set()
             time.sleep(0.3)
 
-reached = threading.Event()
+reached, results = threading.Event(), []
 sys.modules.pop("tempfile", None)
 sys.meta_path.insert(0, Slowly())
-thread = threading.Thread(target=lambda: print(fill(1)))
+thread = threading.Thread(target=lambda: results.append(fill(1)))
 thread.start()
 assert reached.wait(60)
 in_child(lambda: fill(2))
 thread.join()
+print(*results)
 """
-    assert sorted(run_python(source, RLXBUF_CACHE_DIR=str(tmp_path / "cache")).split()) == ["1", "2"]
+    assert run_python(source, RLXBUF_CACHE_DIR=str(tmp_path / "cache")).split() == ["2", "1"]
 
 
 def test_a_fork_while_another_thread_looks_for_the_temporary_folder(run_python, tmp_path):
