@@ -104,6 +104,7 @@ def planning(seed):
     with (
         mock.patch.object(_plan, "_WORTH", [_plan._WORTH, 1e9][seed // 4 % 2]),
         mock.patch.object(_tiles, "COSTLY", [_tiles.COSTLY, 3][seed // 8 % 2]),
+        mock.patch.object(_plan, "_routine_plans", {}),  # plans made with these figures stay out of other tests
     ):
         yield
 

@@ -3,11 +3,12 @@
 import ast
 import os
 import shutil
+from unittest import mock
 
 import pytest
 from lang import compare, indices, neon
 
-from rlxbuf.compiler import _syntax
+from rlxbuf.compiler import _front, _syntax
 from rlxbuf.compiler._owners import Owners
 from rlxbuf.runtime._core import simd_levels
 
@@ -48,7 +49,9 @@ def test_the_race_check_sees_a_wrong_proof(monkeypatch):
 
 
 def test_the_comparison_with_numpy_sees_a_wrong_front_end(monkeypatch):
-    monkeypatch.setitem(_syntax.OPERATORS, ast.Sub, "add")
+    # Only programs are misread: the library's routines are kept for the process, and later tests need them right.
+    subtraction_adds = mock.patch.dict(_syntax.OPERATORS, {ast.Sub: "add"})
+    monkeypatch.setattr(_front, "read_program", subtraction_adds(_front.read_program))
     with pytest.raises(AssertionError, match="against NumPy"):
         for seed in range(0, 40, 2):
             compare.check(seed, ())
