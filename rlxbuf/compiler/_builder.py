@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -22,8 +23,8 @@ Operand: TypeAlias = Var | int | float
 
 def _bounded(function: Callable[[Any, Any], Any], bits: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
     def call(a: Any, b: Any) -> Any:
-        if isinstance(a, int) and isinstance(b, int) and bits(a.bit_length(), b) > _MAX_LITERAL_BITS:
-            raise OverflowError
+        if isinstance(a, int) and isinstance(b, int) and a and bits(a.bit_length(), b) > _MAX_LITERAL_BITS:
+            return 1 << _MAX_LITERAL_BITS  # refused as the true result would be, which may take hours to work out
         return function(a, b)
 
     return call
@@ -102,11 +103,16 @@ class Builder:
                 "use a loop in place of repeated code or calls, or split it into two programs",
             )
 
+    def literal(self, value: int | float) -> Const:
+        if isinstance(value, int) and abs(value) > sys.float_info.max:
+            self.at.refuse("this integer is too large for any type, even f64", "use a smaller one, or math.inf")
+        return Const(value)
+
     def let(self, op: str, *operands: Operand, detail: Any = None) -> Var:
         """The result of an op that depends on its operands alone."""
         args = tuple(each if isinstance(each, Var) else Const(each) for each in operands)
         if all(isinstance(arg, Const) for arg in args) and (known := _folded(op, detail, [*map(constant, args)])):
-            return known
+            return self.literal(known.value)
         return self.shared(op, args, detail, "")[0]
 
     def shared(self, op: str, args: tuple[Var, ...], detail: Any, *kinds: str) -> tuple[Var, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -38,7 +39,7 @@ class Region:
         self.repeats = repeats
 
 
-class Expressions(Joins):
+class Expressions(Joins, ABC):
     def __init__(self, code: Code) -> None:
         super().__init__(code)
         self.frames: list[Frame] = []
@@ -47,8 +48,8 @@ class Expressions(Joins):
         self._outside: dict[tuple[Function, str], Value] = {}
         self._tables: dict[int, tuple[Value, View | None]] = {}
 
-    def call(self, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
-        raise NotImplementedError
+    @abstractmethod
+    def call(self, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value: ...
 
     def other_variables(self) -> Iterable[Value]:
         return (value for frame in self.frames[:-1] for value in frame.variables.values())
@@ -123,7 +124,7 @@ class Expressions(Joins):
             return self.size(plain(captured))
         if isinstance(captured, str):
             return Text(escaped(captured))
-        return Const(captured) if isinstance(captured, int | float) else captured
+        return self.literal(captured) if isinstance(captured, int | float) else captured
 
     def outside(self, function: Function, path: str) -> Value:
         if (function, path) not in self._outside:

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from lang.support import kernel, load
+from lang.support import kernel, load, run
 
 import rlxbuf as rb
 from rlxbuf import lang as rl
@@ -234,6 +234,34 @@ LIMITS = {
 def test_a_limit_is_refused_by_name(message):
     with pytest.raises(rb.ProgramError, match=message):
         kernel("y: InOut[f32, n], z: In[f32, n, m], t: InOut[f32, 1]", **LIMITS[message])
+
+
+@pytest.mark.parametrize(
+    "literal",
+    ["9 ** 9 ** 10", "1 << 10**12", "2**2000", "-2**1050", "2**1000 * 2**1000", "BIG", "TABLE[i]", "0x" + "f" * 5000],
+    ids=lambda text: text[:20],
+)
+def test_an_integer_that_no_type_holds_is_refused(literal):
+    with pytest.raises(rb.ProgramError, match="too large for any type"):
+        kernel("y: InOut[f64, n]", f"y[i] *= {literal}", BIG=10**400, TABLE=(1.0, 10**400))
+
+
+@pytest.mark.parametrize("literal", ["2**1023", "0 << 2000", "(-1) ** 5001", "2**1000 // 2**999"])
+def test_large_integers_that_an_f64_holds_are_worked_out_as_in_python(literal):
+    assert run(kernel("y: InOut[f64, n]", f"y[i] *= {literal}"), y=np.ones(1))["y"][0] == eval(literal)
+
+
+def test_a_short_stack_is_refused_by_name(run_python):
+    source = """
+        import sys, pytest, rlxbuf as rb
+        from lang.support import kernel
+        body = "y[i] = " + "-" * 50 + "y[i]"
+        kernel("y: InOut[f32, n]", body)
+        sys.setrecursionlimit(100)
+        with pytest.raises(rb.ProgramError, match="too deeply for Python's stack"):
+            kernel("y: InOut[f32, n]", body)
+    """
+    run_python(source)
 
 
 @pytest.mark.parametrize(
