@@ -229,6 +229,8 @@ def test_programs_that_do_not_fit_together_are_refused(params, message):
         (lambda: make(inputs={"top": [1, 2], "prize": 1}), "top got the shape"),
         (lambda: make(autoreset_mode="next-step"), "one of .'NextStep'"),
         (lambda: make(render_mode="human"), "render_mode"),
+        (lambda: make(render_mode="human", draw=print), "pass None or 'rgb_array'"),
+        (lambda: VectorEnv(reset, step, 2, OBS, spaces.MultiDiscrete([2, 2])), "action is declared as"),
         (lambda: VectorEnv(print, step, 2, OBS, ACTION), "Python program"),
         (lambda: VectorEnv(reset, step, 2, spaces.Dict(), ACTION), "is a Dict"),
         (lambda: VectorEnv(reset, step, 2, spaces.Box(0, 9, (2,), "u1"), ACTION), "cannot hold"),
@@ -238,3 +240,13 @@ def test_programs_that_do_not_fit_together_are_refused(params, message):
 def test_bad_arguments_name_their_cause(call, message):
     with pytest.raises((rb.Error, ValueError, TypeError, ResetNeeded), match=message):
         call()
+
+
+def test_a_missing_gymnasium_names_the_fix(run_python):
+    source = """
+        import sys, pytest
+        sys.modules["gymnasium"] = None
+        with pytest.raises(ImportError, match="Fix: pip install 'gymnasium"):
+            import rlxbuf.gymnasium
+    """
+    run_python(source)

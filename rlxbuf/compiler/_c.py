@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -83,7 +84,7 @@ def combined(how: str, kind: str, old: str, term: str) -> str:
     return f"({kind})((u{max(width(kind), 32)}){old} {_INFIX[how]} (u{max(width(kind), 32)}){term})"
 
 
-class Writer:
+class Writer(ABC):
     """Writes the functions of one source file. Each declares its variables first, since it jumps over them."""
 
     def __init__(self, code: Code) -> None:
@@ -104,10 +105,10 @@ class Writer:
 
     # What differs between devices
 
-    def update(self, memory: Memory, offset: str, term: str) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def update(self, memory: Memory, offset: str, term: str) -> None: ...
 
-    def spend(self, amount: str) -> None:
+    def spend(self, amount: str) -> None:  # noqa: B027
         """Before work that may be long."""
 
     # Text

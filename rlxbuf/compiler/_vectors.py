@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -38,7 +39,7 @@ class Frame:
     is_thinned: bool = False  # since the last test of its mask
 
 
-class Masks:
+class Masks(ABC):
     """Values, branches and loops. `_vector_memory` adds loads and stores, and what runs alone."""
 
     def __init__(self, out: Scalars, plan: Plan) -> None:
@@ -179,8 +180,8 @@ class Masks:
         self.first_sets.clear()
         self.block(block)
 
-    def alone(self, statements: Block) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def alone(self, statements: Block) -> None: ...
 
     def _stop_if_empty(self) -> None:
         if self.frames[-1].is_thinned:

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import gc
 import pickle
 import re
 import subprocess
@@ -14,6 +15,8 @@ from lang.support import kernel, load, run
 
 import rlxbuf as rb
 from rlxbuf import lang as rl
+from rlxbuf.compiler._sites import Reporter
+from rlxbuf.runtime._faults import CastReporter
 
 HERE = Path(__file__).parent
 n, k = rl.Dim("n"), rl.Dim("k")
@@ -56,8 +59,9 @@ def test_a_c_program_says_what_it_lacks():
     assert "its indices are not" in program.explain()
     with pytest.raises(rb.ProgramError, match="not written in Python"):
         program.interpret(np.zeros(1, "f4"))
-    with pytest.raises(rb.ProgramError, match="native function"):
-        rb.Program("k", program.params, native=ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)).source()
+    native = rb.Program("k", program.params, native=ctypes.cast(ctypes.pythonapi.PyGILState_Check, ctypes.c_void_p))
+    with pytest.raises(rb.ProgramError, match="is a native function"):
+        native.source()
     with pytest.raises(rb.ProgramError, match="'int' cannot name"):
         rb.Program("k", pickle.loads(pickle.dumps(kernel("int: Out[f32, n]", "pass").params)), body="")
 
@@ -90,6 +94,39 @@ def test_sizes_may_be_expressions_which_every_call_checks(program, device):
         assert rb.array(schedule.outputs[0]).tolist() == [3, 5]
     with pytest.raises(rb.ShapeError, match="needs n \\+ 1, which is 8"):
         graph.call(program, graph.input("z", 3, "f32"), dims={"n": 7})
+
+
+def test_a_graph_refuses_a_negative_size():
+    graph = rb.Graph("g")
+    with pytest.raises(rb.ShapeError, match="the size n - 3 is -1"):
+        graph.call(kernel("x: In[u8, n], y: Out[u8, n - 3]", "pass"), graph.input("x", 2, rb.u8))
+
+
+def test_too_many_sizes_and_too_many_lanes_are_refused():
+    params = [rb.Out(f"y{a}", rb.u8, [n + (8 * a + b) for b in range(8)]) for a in range(33)]
+    with pytest.raises(rb.ProgramError, match="has 26. different sizes"):
+        rb.Program("k", params, over="n", body="")
+    with pytest.raises(rb.ShapeError, match="overflow 64 bits"):
+        load("@rl.program(over=(2**32, 2**31))\ndef k(i, j): pass")
+
+
+def test_more_lanes_than_a_grid_holds_are_refused(cuda):
+    with pytest.raises(rb.ShapeError, match="on CUDA, run at most"):
+        kernel("x: In[u8, 1]", "pass", over=2**47)(rb.zeros(1, rb.u8, cuda))
+
+
+def test_a_kernel_is_refused_when_no_number_is_left_for_its_faults(cuda):
+    y = rb.zeros(2, "i32", cuda)
+    kernel("y: InOut[i32, n]", "assert y[i] == 0")(y)
+    lists = (x for x in gc.get_objects() if type(x) is list and x and x[0] is None)
+    (table,) = (x for x in lists if isinstance(x[-1], (Reporter, CastReporter)))
+    taken = len(table)
+    table += [None] * 2**23
+    try:
+        with pytest.raises(rb.Error, match="too many different kernels"):
+            kernel("y: InOut[i32, n]", "assert y[i] == 0, 'a message that no other kernel has'")(y)
+    finally:
+        del table[taken:]
 
 
 def test_a_size_that_cannot_be_is_refused():
@@ -223,9 +260,12 @@ def test_the_interpreter_needs_no_compiler_and_checks_as_run_does(monkeypatch, c
 
 
 def test_importing_rlxbuf_loads_none_of_the_compiler(run_python):
-    source = (
-        "import sys, rlxbuf; print([m for m in sys.modules if m.startswith(('rlxbuf.compiler', 'rlxbuf.lang', 'ast'))])"
-    )
+    source = """
+        import sys
+        sys.modules.pop("ast", None)  # coverage starts first, and loads it
+        import rlxbuf
+        print([m for m in sys.modules if m.startswith(("rlxbuf.compiler", "rlxbuf.lang", "ast"))])
+    """
     assert run_python(source) == "[]"
 
 

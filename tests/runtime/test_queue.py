@@ -135,6 +135,8 @@ def test_refusals_and_queries_leave_anothers_capture_valid(cuda, other, blocking
             earlier.fill(0, stream=side)
         with pytest.raises(rb.CaptureError, match="at most 1048576 ops go into"):
             step.replay(2**62, stream=stream)
+        with pytest.raises(rb.CaptureError, match="profile waits for the stream"):
+            step.profile(stream=stream)
         side.synchronize()
         assert event.done()
         assert event.elapsed(event) == 0

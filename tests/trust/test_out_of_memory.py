@@ -62,3 +62,15 @@ def test_an_export_that_cannot_allocate_its_strides_holds_nothing(run_python):
     refusals, held = map(int, run_python(source).split())
     assert refusals >= 3  # Python's managed buffer, our strides and the memoryview
     assert held == 0
+
+
+def test_an_import_with_no_thread_keys_left_raises(run_python):
+    source = """
+        import ctypes, pytest
+        create, key = ctypes.CDLL(None).pthread_key_create, ctypes.c_uint()
+        while create(ctypes.byref(key), None) == 0:
+            pass
+        with pytest.raises(MemoryError):
+            import rlxbuf
+    """
+    run_python(source)
