@@ -135,7 +135,7 @@ def _from_library(name: str) -> Callable[..., Value]:
         def call(*numbers: Var) -> Value:
             if not keywords and all(isinstance(number, Const) for number in numbers):
                 values = [*map(constant, numbers)]
-                if name not in ("factorial", "comb", "perm") and (known := _literal(name, values)) is not None:
+                if name not in ("factorial", "comb", "perm") and (known := _literal(front, name, values)) is not None:
                     return known
             return front.call(library_function(name), list(numbers), keywords)
 
@@ -144,12 +144,12 @@ def _from_library(name: str) -> Callable[..., Value]:
     return function
 
 
-def _literal(name: str, values: list[Any]) -> Value:
+def _literal(front: Expressions, name: str, values: list[Any]) -> Value:
     try:
         result = getattr(math, name)(*values)
     except (ArithmeticError, TypeError, ValueError):
         return None
-    return tuple(map(Const, result)) if isinstance(result, tuple) else Const(result)
+    return tuple(map(Const, result)) if isinstance(result, tuple) else front.literal(result)
 
 
 # Rows

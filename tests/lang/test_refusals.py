@@ -238,7 +238,17 @@ def test_a_limit_is_refused_by_name(message):
 
 @pytest.mark.parametrize(
     "literal",
-    ["9 ** 9 ** 10", "1 << 10**12", "2**2000", "-2**1050", "2**1000 * 2**1000", "BIG", "TABLE[i]", "0x" + "f" * 5000],
+    [
+        "9 ** 9 ** 10",
+        "1 << 10**12",
+        "2**2000",
+        "-2**1050",
+        "2**1000 * 2**1000",
+        "BIG",
+        "TABLE[i]",
+        "0x" + "f" * 5000,
+        "math.lcm(2**1000, 3**600)",
+    ],
     ids=lambda text: text[:20],
 )
 def test_an_integer_that_no_type_holds_is_refused(literal):
